@@ -1,0 +1,316 @@
+"""The registry: what the specs declare, as checked and immutable data.
+
+Every emitter reads these records and nothing else. Doc text is dedented reStructuredText, and
+code is Python source that the checks have already parsed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+# A dtype is held by its name.
+Constant: TypeAlias = "None | bool | int | float | complex | str | tuple[Constant, ...]"
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Location:
+    """A place in a spec. `file` is a key of `Registry.sources`; both numbers count from 1."""
+
+    file: str
+    line: int
+    column: int
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Prose, located at its first line."""
+
+    value: str
+    location: Location
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """Statements or an expression. `operators` are the operator functions that it names."""
+
+    source: str
+    location: Location
+    operators: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    """A field's type. A "sequence" is `tuple[item, ...]`; a "tuple" has a fixed length."""
+
+    kind: Literal[
+        "none",
+        "bool",
+        "int",
+        "float",
+        "complex",
+        "str",
+        "dtype",
+        "object",
+        "literal",
+        "sequence",
+        "tuple",
+        "union",
+    ]
+    items: tuple[Type, ...] = ()
+    choices: tuple[Constant, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """A static attribute."""
+
+    name: str
+    type: Type
+    location: Location
+    required: bool = False
+    default: Constant = None
+    doc: Text | None = None
+    min: int | float | None = None
+    max: int | float | None = None
+    positional: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """An array input or, in a raw operator, any argument.
+
+    `default` is source text. `type` is set where a raw input's `typestr` spells a field type.
+    """
+
+    name: str
+    location: Location
+    doc: Text | None = None
+    variadic: bool = False
+    default: str | None = None
+    typestr: str | None = None
+    type: Type | None = None
+    shape_only: bool = False
+    domain: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    name: str
+    doc: Text | None = None
+    variadic: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SpecCallable:
+    """A callable that is found again by evaluating the spec `file`."""
+
+    file: str
+    operator: str
+    role: str
+
+
+@dataclass(frozen=True, slots=True)
+class ImportedCallable:
+    """A `"module:function"` target, which may name a helper beside the spec `file`."""
+
+    file: str
+    target: str
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """`backend` is "default" for a lone kernel. `portable` is None until an import tells."""
+
+    backend: Literal["default", "numpy", "torch", "jax", "dask"]
+    function: SpecCallable | ImportedCallable
+    portable: bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class Dimensions:
+    """One group of a signature. Each of `core` is a name, a number or, in an output, arithmetic."""
+
+    leading: bool
+    core: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    text: str
+    inputs: tuple[Dimensions, ...]
+    outputs: tuple[Dimensions, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DTypeGroup:
+    """Inputs that are cast to one dtype, and the kinds or dtype names that they accept."""
+
+    inputs: tuple[str, ...]
+    accepts: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class OutDType:
+    """An output's dtype: a named one, or that of an input."""
+
+    kind: Literal["dtype", "input"]
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    """The gradient of `inputs`; `code` is None where they are not differentiable.
+
+    `reads` are the inputs, fields, outputs and incoming gradients that the code names, and
+    `saves` the inputs and outputs among them whose data it needs.
+    """
+
+    inputs: tuple[str, ...]
+    code: Code | None
+    reads: tuple[str, ...] = ()
+    saves: tuple[str, ...] = ()
+    note: Text | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    name: str
+    value: int
+    doc: Text | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Enum:
+    """An enum of a struct. `aliases` pair a name with the members that it stands for."""
+
+    name: str
+    members: tuple[Member, ...]
+    aliases: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    combinable: bool = False
+    doc: Text | None = None
+    borrowed_from: tuple[str, str] | None = None  # (struct, enum) of `add_enum_alias`
+
+
+@dataclass(frozen=True, slots=True)
+class StructField:
+    """A field or constant. `type` is a C type or an enum's name.
+
+    An enum's default is a member's name, or a tuple of them where members combine.
+    """
+
+    name: str
+    type: str
+    default: Constant
+    location: Location
+    doc: Text | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Struct:
+    """A `pdef`. Only a built-in struct has no location."""
+
+    name: str
+    location: Location | None
+    doc: Text | None = None
+    version: int = 0
+    legacy: bool = False
+    fields: tuple[StructField, ...] = ()
+    constants: tuple[StructField, ...] = ()
+    enums: tuple[Enum, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class StructParam:
+    """An argument that takes a struct. `keywords` are the fields that are keywords too."""
+
+    name: str
+    struct: str
+    keywords: tuple[str, ...] = ()
+    doc: Text | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """What only a declaration in MegEngine's dialect has."""
+
+    params: tuple[StructParam, ...] = ()
+    local_defs: Code | None = None
+    conversions: tuple[tuple[str, Code], ...] = ()
+    canonize: str | None = None
+    canonize_args: Code | None = None
+    outputs: tuple[int, ...] | None = None
+    has_out_dtype: bool = False
+    have_config: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    """One declaration. `name` is its function's name; no `outputs` means one unnamed result.
+
+    `bound` marks a utility operator whose behaviour the runtime supplies.
+    """
+
+    name: str
+    declared_name: str
+    group: str
+    location: Location
+    raw: bool = False
+    inputs: tuple[Input, ...] = ()
+    fields: tuple[Field, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    body: Code | None = None
+    dialect: Dialect | None = None
+    bound: bool = False
+
+    kernels: tuple[Kernel, ...] = ()
+    shape: Literal["elementwise"] | Signature | SpecCallable | None = None
+    dtypes: tuple[DTypeGroup, ...] = ()
+    out_dtype: SpecCallable | tuple[OutDType | SpecCallable, ...] | None = None
+    formulas: tuple[Formula, ...] | None = None
+    differentiable: tuple[bool, ...] | None = None
+    variants: tuple[Literal["inplace", "out"], ...] = ()
+    view: bool = False
+    side_effect: bool = False
+
+    samples: SpecCallable | None = None
+    desc: Text | None = None
+    examples: Text | None = None
+    see_also: tuple[str, ...] = ()
+    version: int | None = None
+    since: str | None = None
+    deprecated: str | None = None
+
+    @property
+    def public(self) -> bool:
+        return not self.name.startswith("_")
+
+    @property
+    def function_names(self) -> tuple[str, ...]:
+        return (self.name, f"{self.name}_") if "inplace" in self.variants else (self.name,)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """One spec's operators. `name` is a lower-case ASCII identifier, unique in the build."""
+
+    name: str
+    file: str
+    title: str
+    intro: Text | None
+    operators: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Registry:
+    """Everything that one build declares.
+
+    `sources` holds the decoded text of each spec and helper module, by a relative POSIX path
+    that does not depend on the working folder or the order of the arguments.
+    """
+
+    ops: Mapping[str, Operator]
+    groups: tuple[Group, ...]
+    structs: Mapping[str, Struct]
+    sources: Mapping[str, str]
