@@ -1,0 +1,230 @@
+"""Runs specs, and the helper modules that they import.
+
+A generated package uses this at its first call, to find the callables of the specs that it
+carries. So it imports nothing of the build.
+"""
+
+from __future__ import annotations
+
+import __future__
+
+import builtins
+import importlib
+import marshal
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial, reduce
+from importlib.util import MAGIC_NUMBER, source_hash
+from pathlib import Path, PurePosixPath
+from types import CodeType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from .vocabulary import WORDS, Call, declarations, python_name
+
+if TYPE_CHECKING:
+    import ast
+
+_lock = threading.RLock()
+_carried: dict[tuple[Path, str], Evaluator] = {}
+
+
+def callables(
+    root: Path, file: str, *, module_prefix: str
+) -> dict[tuple[str, str], Callable[..., Any]]:
+    """The callables of the UTF-8 spec `root/file`, by operator and role."""
+    return {
+        (name, role): function
+        for declaration in _evaluator(root, module_prefix).run(file)
+        if declaration.function != "pdef"
+        for name in [python_name(declaration)]
+        for role, function in _roles(declaration)
+    }
+
+
+def imported(root: Path, file: str, target: str, *, module_prefix: str) -> Callable[..., Any]:
+    """Resolves "module:function", where the module may be a helper beside the spec `file`."""
+    name, _, attribute = target.partition(":")
+    evaluator = _evaluator(root, module_prefix)
+    folder = PurePosixPath(file).parent
+    if evaluator.is_helper(folder, name):
+        module: Any = evaluator.import_helper(folder, name.split("."))
+    else:
+        module = importlib.import_module(name)
+    function: Callable[..., Any] = reduce(getattr, attribute.split("."), module)
+    return function
+
+
+def role(keyword: str, key: object = None) -> str:
+    """The role of the callable given as `keyword`, or as its item `key`."""
+    return keyword if key is None else f"{keyword}.{key}"
+
+
+def _roles(declaration: Call) -> Iterator[tuple[str, Callable[..., Any]]]:
+    for keyword in ("kernel", "shape", "out_dtype", "samples"):
+        value = declaration.keywords.get(keyword)
+        if callable(value):
+            yield keyword, value
+        elif isinstance(value, (dict, list, tuple)):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            yield from ((role(keyword, key), item) for key, item in items if callable(item))
+
+
+def _evaluator(root: Path, prefix: str) -> Evaluator:
+    with _lock:
+        evaluator = _carried.get((root, prefix))
+        # A package that is imported anew may have been rebuilt, so its helpers are read again.
+        if evaluator is None or evaluator.package is not sys.modules.get(prefix.split(".")[0]):
+            evaluator = _carried[root, prefix] = Evaluator(root, prefix)
+        return evaluator
+
+
+class Evaluator:
+    """Runs the files under `root`, as modules whose names start with `prefix`.
+
+    Each module gets an `__import__` of its own, which looks for helpers beside its spec. That
+    keeps `sys.path` alone, and two folders' `_kernels` apart.
+    """
+
+    def __init__(self, root: Path, prefix: str) -> None:
+        self.root = root
+        self.prefix = prefix
+        self.package = sys.modules.get(prefix.split(".")[0])
+        self._helpers: dict[PurePosixPath, ModuleType] = {}
+
+    def run(self, file: str) -> list[Call]:
+        """Runs a spec and returns its declarations."""
+        path = PurePosixPath(file)
+        with _lock:
+            return self.execute(self._module(path, path.name, path.parent), file)
+
+    def execute(self, module: ModuleType, file: str) -> list[Call]:
+        declared: list[Call] = []
+        token = declarations.set(declared)
+        try:
+            self.run_statements(module, file)
+        finally:
+            declarations.reset(token)
+        return declared
+
+    def run_statements(self, module: ModuleType, file: str) -> None:
+        for code in _cached_code(self.root / file):
+            exec(code, vars(module))
+
+    def find(self, path: PurePosixPath) -> PurePosixPath | None:
+        """The file of the module at `path`, which has no suffix."""
+        files = (path / "__init__.py", path.with_name(f"{path.name}.py"))
+        return next((file for file in files if (self.root / file).is_file()), None)
+
+    def is_helper(self, folder: PurePosixPath, name: str) -> bool:
+        top = name.partition(".")[0]
+        return top.startswith("_") and self._exists(folder / top)
+
+    def import_helper(self, folder: PurePosixPath, parts: Sequence[str]) -> ModuleType:
+        """Imports the module with the dotted name `parts`, as the specs in `folder` see it."""
+        path = folder.joinpath(*parts)
+        with _lock:
+            parent = self.import_helper(folder, parts[:-1]) if len(parts) > 1 else None
+            if path in self._helpers:
+                return self._helpers[path]
+            if parts and not self._exists(path):
+                name = ".".join(parts)
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+            file = self.find(path) if parts else None
+            module = self._module(file or path, path.name, folder, location=path)
+            self._helpers[path] = module
+            try:
+                if file is not None:
+                    self.execute(module, str(file))
+            except BaseException:
+                del self._helpers[path]
+                raise
+            if parent is not None:
+                setattr(parent, path.name, module)
+            return module
+
+    def _exists(self, path: PurePosixPath) -> bool:
+        return self.find(path) is not None or any((self.root / path).glob("*.py"))
+
+    def _module(
+        self,
+        file: PurePosixPath,
+        name: str,
+        folder: PurePosixPath,
+        location: PurePosixPath | None = None,
+    ) -> ModuleType:
+        parts = location.parts if location else (*file.parent.parts, name.replace(".", "_"))
+        module = ModuleType(".".join((self.prefix, *(parts or ["_"]))))
+        importer = partial(self._import, folder, file.parent)
+        vars(module).update(
+            __file__=str(self.root / file),
+            __builtins__={**vars(builtins), **WORDS, "__import__": importer},
+        )
+        sys.modules[module.__name__] = module  # dataclasses and pickle look a module up by name
+        return module
+
+    def _import(
+        self,
+        folder: PurePosixPath,
+        here: PurePosixPath,
+        name: str,
+        globals: dict[str, Any] | None = None,
+        locals: dict[str, Any] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        if level:
+            package = here.relative_to(folder).parts
+            if level > len(package) + 1:
+                raise ImportError("a spec can import only the helpers in its own folder")
+            parts = [*package[: len(package) + 1 - level], *filter(None, name.split("."))]
+        elif self.is_helper(folder, name):
+            parts = name.split(".")
+        else:
+            return builtins.__import__(name, globals, locals, fromlist or (), level)
+        module = self.import_helper(folder, parts)
+        for item in fromlist or ():
+            if not hasattr(module, item) and self._exists(folder.joinpath(*parts, item)):
+                setattr(module, item, self.import_helper(folder, [*parts, item]))
+        return module if fromlist else self.import_helper(folder, parts[:1])
+
+
+def compile_statement(statement: ast.stmt, path: Path, previous: CodeType | None) -> CodeType:
+    """Compiles one top-level statement, under the `__future__` imports of the `previous` one.
+
+    Python 3.11 takes quadratic time over a whole module that is full of similar lambdas.
+    """
+    import ast
+
+    flags = previous.co_flags & __future__.annotations.compiler_flag if previous else 0
+    module = ast.Module([statement], [])
+    return compile(module, str(path), "exec", flags, dont_inherit=True, optimize=0)
+
+
+def _cached_code(path: Path) -> list[CodeType]:
+    """A file's statements, kept in `__pycache__` under a hash of its text and place."""
+    source = path.read_bytes()
+    stamp = MAGIC_NUMBER + source_hash(os.fsencode(path) + source)
+    cache = path.parent / "__pycache__" / f"{path.name}.{sys.implementation.cache_tag}.pyc"
+    codes: list[CodeType] = []
+    with suppress(OSError, EOFError, ValueError, TypeError):
+        stored = cache.read_bytes()
+        if stored.startswith(stamp):
+            codes = marshal.loads(stored[len(stamp) :])
+            return codes
+
+    import ast
+    import warnings
+
+    with warnings.catch_warnings(action="ignore"):  # the build has reported them
+        for statement in ast.parse(source.decode("utf-8-sig"), path).body:
+            codes.append(compile_statement(statement, path, codes[-1] if codes else None))
+    if not sys.dont_write_bytecode:
+        with suppress(OSError):
+            cache.parent.mkdir(exist_ok=True)
+            partial_file = cache.with_suffix(f".{os.getpid()}.pyc")
+            partial_file.write_bytes(stamp + marshal.dumps(codes))
+            partial_file.replace(cache)
+    return codes
