@@ -1,0 +1,334 @@
+"""The `opdsl` command: argument parsing and printing.
+
+Each command imports what it needs, so that `--help` and shell completion stay quick.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from . import __version__
+from .dsl.settings import BUILTIN_PACKAGE, NoSpecsError, Settings, SettingsError
+
+if TYPE_CHECKING:
+    from .dsl.diagnostics import Diagnostic
+    from .dsl.loader import Loaded
+    from .dsl.model import Registry
+
+_PATH = click.Path(path_type=Path, readable=False)
+_FOLDER = click.Path(path_type=Path, file_okay=False, readable=False)
+
+_specs = click.argument("specs", nargs=-1, type=_PATH, metavar="[SPEC]...")
+_out = click.option("--out", type=_FOLDER, metavar="DIR", help="Output folder. [default: _build]")
+_package = click.option("--package", metavar="NAME", help="The package's name. [default: ops]")
+_package_dir = click.option(
+    "--package-dir", type=_FOLDER, metavar="DIR", help="Where it goes. [default: OUT/NAME]"
+)
+_strict = click.option("--strict/--no-strict", default=None, help="Fail on warnings too.")
+
+
+def _examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+class _Commands(click.Group):
+    """Turns the failures that any command may meet into a message and an exit status."""
+
+    def invoke(self, context: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(context)
+        except SettingsError as error:
+            raise click.UsageError(str(error)) from error
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{place}{error.strerror or error}") from error
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=_examples(
+        "opdsl init my_ops                               start a library",
+        "opdsl build opdefs --package my_ops             write its package and site",
+        "opdsl show add                                  read about an operator",
+        'eval "$(_OPDSL_COMPLETE=bash_source opdsl)"     shell completion (also zsh, fish)',
+    ),
+)
+@click.version_option(__version__, prog_name="opdsl", message="%(prog)s %(version)s")
+def main() -> None:
+    """Declare an array operator once; get its Python API, runtime binding and reference page.
+
+    A SPEC is a file or a folder. Defaults come from [tool.opdsl] in the nearest pyproject.toml,
+    else from the folder opdefs. A spec is a program, and reading one runs it.
+
+    Exit status: 0 fine, 1 findings, 2 wrong usage.
+    """
+
+
+@main.command(
+    epilog=_examples(
+        "opdsl build",
+        "opdsl build shrink.py --package shrink --no-docs",
+        "opdsl build --check --strict",
+    )
+)
+@_specs
+@_out
+@_package
+@_package_dir
+@click.option("--docs/--no-docs", default=None, help="Whether to build the site. [default: docs]")
+@_strict
+@click.option("--check", is_flag=True, help="Write nothing; fail if the package is stale.")
+def build(specs: tuple[Path, ...], check: bool, **choices: Any) -> None:
+    """Write the Python package, the registry and the site."""
+    from .dsl.build import build
+    from .dsl.diagnostics import counted
+
+    settings = Settings.find(specs, **choices)
+    with _running_specs() as progress:
+        built = build(settings, check=check, progress=progress)
+    _report(built.loaded, built.diagnostics, sys.stderr)
+    if not built.ok or built.loaded.registry is None:
+        sys.exit(1)
+    if check:
+        click.echo(f"{settings.package_dir} is up to date.")
+        return
+    operators = counted(len(built.loaded.registry.ops), "operator")
+    changes = counted(len(built.changed), "file")
+    click.echo(f"Built {operators} into {settings.package_dir} ({changes} changed).")
+    if settings.docs:
+        click.echo(f"Site: {settings.out / 'html' / 'index.html'}")
+
+
+@main.command(epilog=_examples("opdsl check", "opdsl check opdefs --strict --format json"))
+@_specs
+@_strict
+@click.option("--format", type=click.Choice(["text", "json"]), default="text", help="How to print.")
+def check(specs: tuple[Path, ...], strict: bool | None, format: str) -> None:
+    """Report every mistake in the specs, and write nothing."""
+    from .dsl.diagnostics import counted
+
+    settings = Settings.find(specs, strict=strict)
+    loaded = _load(settings)
+    if format == "json":
+        click.echo(json.dumps([loaded.as_json(each) for each in loaded.diagnostics], indent=2))
+    elif loaded.diagnostics or loaded.registry is None:
+        _report(loaded, loaded.diagnostics, sys.stdout)
+    else:
+        click.echo(f"Checked {counted(len(loaded.registry.ops), 'operator')}: no findings.")
+    if loaded.registry is None or (settings.strict and loaded.diagnostics):
+        sys.exit(1)
+
+
+@main.command(epilog=_examples("opdsl test", "opdsl test -k shrink --backend torch"))
+@_specs
+@click.option("-k", "keyword", metavar="NAME", help="Only operators whose name holds NAME.")
+@click.option("--backend", "backends", metavar="NAME", multiple=True, help="Only this backend.")
+def test(specs: tuple[Path, ...], keyword: str | None, backends: tuple[str, ...]) -> None:
+    """Run the conformance tests that follow from the declarations."""
+    from .conformance.runner import run
+
+    settings = Settings.find(specs)
+    loaded, _ = _load_or_exit(settings)
+    if not run(loaded, settings.package, keyword=keyword, backends=backends, echo=click.echo):
+        sys.exit(1)
+
+
+@main.command(epilog=_examples("opdsl serve", "opdsl serve opdefs --port 9000"))
+@_specs
+@_out
+@_package
+@_package_dir
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks one."
+)
+def serve(specs: tuple[Path, ...], port: int, **choices: Any) -> None:
+    """Serve the site on 127.0.0.1, and rebuild it at each save."""
+    from .dsl.serve import serve
+
+    settings = Settings.find(specs, docs=True, **choices)
+    settings.check_folders()
+    with contextlib.suppress(KeyboardInterrupt):
+        serve(settings, port=port, echo=click.echo)
+
+
+@main.command(epilog=_examples("opdsl diff released/registry.json opdefs"))
+@click.argument("old", type=click.Path(path_type=Path, exists=True))
+@click.argument("new", type=click.Path(path_type=Path, exists=True))
+def diff(old: Path, new: Path) -> None:
+    """List the changes from OLD to NEW, and fail on a breaking one.
+
+    Each is a registry.json, a folder that holds one, a spec, or a folder of specs.
+    """
+    from .dsl.diagnostics import counted
+    from .dsl.diff import compare
+
+    changes = compare(_registry_at(old), _registry_at(new))
+    for change in changes:
+        label = _paint("breaking", "red") if change.breaking else _paint("compatible", "green")
+        click.echo(f"{label}: {change.operator}: {change.message}")
+    breaking = sum(change.breaking for change in changes)
+    click.echo(f"{counted(len(changes), 'change')}, {breaking} breaking.")
+    if breaking:
+        sys.exit(1)
+
+
+@main.command("list", epilog=_examples("opdsl list", "opdsl list shrink.py"))
+@_specs
+def list_operators(specs: tuple[Path, ...]) -> None:
+    """List the operators by group; with no specs around, the built-in ones."""
+    from .dsl.emit.document import summary
+
+    registry, _ = _registry_to_read(specs)
+    for group in registry.groups:
+        ops = [op for name in group.operators if (op := registry.ops[name]).public]
+        width = max((len(op.name) for op in ops), default=0)
+        rows = [f"  {op.name:{width}}  {summary(op)}".rstrip() for op in ops]
+        if rows:
+            click.echo("\n".join([_paint(group.title, "cyan"), *rows]))
+
+
+def _complete_operator(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    """Reads the last build's registry: pressing Tab must not run anybody's specs."""
+    from .dsl import registry_json
+
+    try:
+        text = (Settings.find().out / "registry.json").read_text(encoding="utf-8")
+        registry = registry_json.loads(text)
+    except (OSError, ValueError, registry_json.RegistryError):
+        registry = registry_json.builtin_registry()
+    return [name for name, op in registry.ops.items() if op.public and name.startswith(start)]
+
+
+@main.command(epilog=_examples("opdsl show add", "opdsl show soft_shrink shrink.py"))
+@click.argument("name", shell_complete=_complete_operator)
+@_specs
+def show(name: str, specs: tuple[Path, ...]) -> None:
+    """Print an operator's reference; with no specs around, a built-in one's."""
+    from .dsl.diagnostics import suggest
+    from .dsl.emit import document
+
+    registry, package = _registry_to_read(specs)
+    known = {op.declared_name: op for op in registry.ops.values()}
+    known |= {each: op for op in registry.ops.values() for each in op.function_names}
+    if name not in known:
+        hint = suggest(name, registry.ops, "`opdsl list` names them all")
+        raise click.ClickException(f"there is no operator {name!r}; {hint}")
+    click.echo(document.show(known[name], registry, package))
+
+
+@main.command(epilog=_examples("opdsl init my_ops"))
+@click.argument("folder", type=_FOLDER, metavar="DIR")
+def init(folder: Path) -> None:
+    """Create an operator library that builds, tests and installs as it stands."""
+    from .dsl.init import create_library
+
+    try:
+        created = create_library(folder)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+    for path in created:
+        click.echo(f"Created {path}")
+    click.echo(f"Next, in {folder}: opdsl build, then opdsl test.")
+
+
+def _load(settings: Settings) -> Loaded:
+    from .dsl.loader import load
+
+    with _running_specs() as progress:
+        return load(settings.specs, package=settings.package, progress=progress)
+
+
+def _load_or_exit(settings: Settings) -> tuple[Loaded, Registry]:
+    loaded = _load(settings)
+    if loaded.registry is None:
+        _report(loaded, loaded.diagnostics, sys.stderr)
+        sys.exit(1)
+    return loaded, loaded.registry
+
+
+def _registry_to_read(specs: tuple[Path, ...]) -> tuple[Registry, str]:
+    from .dsl.registry_json import builtin_registry
+
+    try:
+        settings = Settings.find(specs)
+    except NoSpecsError:
+        return builtin_registry(), BUILTIN_PACKAGE
+    return _load_or_exit(settings)[1], settings.package
+
+
+def _registry_at(path: Path) -> Registry:
+    from .dsl import registry_json
+
+    file = path / "registry.json" if path.is_dir() else path
+    if file.suffix != ".json" or not file.exists():
+        return _load_or_exit(Settings.find([path]))[1]
+    try:
+        return registry_json.loads(file.read_text(encoding="utf-8-sig"))
+    except (registry_json.RegistryError, UnicodeDecodeError) as error:
+        raise click.ClickException(f"{file}: {error}") from error
+
+
+def _report(loaded: Loaded, diagnostics: Iterable[Diagnostic], stream: TextIO) -> None:
+    from .dsl.diagnostics import counted
+
+    severities = []
+    for diagnostic in diagnostics:
+        click.echo(loaded.render(diagnostic, colour=_has_colour(stream)) + "\n", stream)
+        severities.append(diagnostic.severity)
+    if severities:
+        counts = (counted(severities.count(each), each) for each in sorted(set(severities)))
+        click.echo(f"Found {' and '.join(counts)}.", stream)
+
+
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _has_colour(stream: TextIO) -> bool:
+    return _is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
+def _paint(text: str, colour: str) -> str:
+    return click.style(text, fg=colour, bold=True) if _has_colour(sys.stdout) else text
+
+
+@contextlib.contextmanager
+def _running_specs() -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a progress bar that shows in a terminal after half a second.
+
+    What the specs print goes to stderr meanwhile, so that stdout stays fit for tools.
+    """
+    terminal = sys.stderr
+    due = time.monotonic() + 0.5 if _is_terminal(terminal) else float("inf")
+    shown = ""
+
+    def draw(stage: str, done: int, total: int) -> None:
+        nonlocal due, shown
+        if time.monotonic() >= due:
+            bar = "#" * (30 * done // max(total, 1))
+            shown = f"{stage} [{bar:-<30}] {done}/{total}".ljust(len(shown))
+            click.echo(f"\r{shown}", terminal, nl=False)
+            due = time.monotonic() + 0.05
+
+    try:
+        with contextlib.redirect_stdout(terminal):
+            yield draw
+    finally:
+        if shown:
+            click.echo(f"\r{' ' * len(shown)}\r", terminal, nl=False)

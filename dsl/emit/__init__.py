@@ -1,0 +1,1 @@
+"""Registry to text: one emitter for each output."""

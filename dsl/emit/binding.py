@@ -1,0 +1,136 @@
+"""An operator's rules, as the arguments of the runtime's `Operator`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from ..model import (
+    Dimensions,
+    Field,
+    ImportedCallable,
+    Operator,
+    OutDType,
+    Signature,
+    SpecCallable,
+)
+from .signature import annotation
+from .source import (
+    Brackets,
+    Expression,
+    Spell,
+    after,
+    call,
+    literal,
+    mapping,
+    string,
+    strings,
+    tuple_of,
+)
+
+
+def composite(op: Operator, spell: Spell) -> Brackets:
+    return call(spell("Composite"), [string(op.name), *_fields(op, spell), *_deprecation(op)])
+
+
+def operator(op: Operator, formula_functions: Sequence[str], spell: Spell) -> Brackets:
+    """`formula_functions` has the name of each formula's function, or "None"."""
+    inputs = (
+        f"*{each.name}" if each.variadic else each.name + ("" if each.default is None else "?")
+        for each in op.inputs
+    )
+    arguments = [string(op.name), after("inputs=", strings(inputs)), *_fields(op, spell)]
+    if op.outputs:
+        outputs = ("*" * each.variadic + each.name for each in op.outputs)
+        arguments.append(after("outputs=", strings(outputs)))
+    arguments += _value_rules(op, spell)
+    arguments += _gradient_rules(op, formula_functions, spell)
+    arguments += [f"{flag}=True" for flag in ("view", "side_effect", "bound") if getattr(op, flag)]
+    return call(spell("Operator"), [*arguments, *_deprecation(op)])
+
+
+def callables(op: Operator) -> Iterator[SpecCallable | ImportedCallable]:
+    """What the generated package will look for in the specs that it carries."""
+    out_dtypes = op.out_dtype if isinstance(op.out_dtype, tuple) else (op.out_dtype,)
+    for rule in (*(kernel.function for kernel in op.kernels), op.shape, *out_dtypes):
+        if isinstance(rule, SpecCallable | ImportedCallable):
+            yield rule
+
+
+def _fields(op: Operator, spell: Spell) -> list[Expression]:
+    fields = [_field(field, spell) for field in op.fields]
+    return [after("fields=", tuple_of(fields))] if fields else []
+
+
+def _field(field: Field, spell: Spell) -> Brackets:
+    arguments = [string(field.name), annotation(field.type, spell, dtype="dtype")]
+    limits = {"min": field.min, "max": field.max}
+    arguments += [f"{key}={literal(at, spell)}" for key, at in limits.items() if at is not None]
+    return call(spell("Field"), arguments)
+
+
+def _deprecation(op: Operator) -> list[str]:
+    return [] if op.deprecated is None else [f"deprecated={string(op.deprecated)}"]
+
+
+def _value_rules(op: Operator, spell: Spell) -> Iterator[Expression]:
+    if op.kernels:
+        kernels = ((string(each.backend), _loader(each.function, spell)) for each in op.kernels)
+        yield after("kernels=", mapping(kernels))
+    match op.shape:
+        case str():
+            yield f"shape={string(op.shape)}"
+        case Signature():
+            yield after("shape=", _signature(op, op.shape, spell))
+        case SpecCallable():
+            yield after("shape=", _loader(op.shape, spell))
+    if op.dtypes:
+        groups = ((str(strings(group.inputs)), strings(group.accepts)) for group in op.dtypes)
+        yield after("dtypes=", mapping(groups))
+    match op.out_dtype:
+        case SpecCallable():
+            yield after("out_dtype=", _loader(op.out_dtype, spell))
+        case tuple():
+            yield after("out_dtype=", tuple_of(_out_dtype(op, x, spell) for x in op.out_dtype))
+
+
+def _gradient_rules(op: Operator, functions: Sequence[str], spell: Spell) -> Iterator[Expression]:
+    if op.formulas is not None:
+        formulas = []
+        for formula, function in zip(op.formulas, functions, strict=True):
+            saves = [after("saves=", strings(formula.saves))] if formula.saves else []
+            formulas.append(call(spell("Formula"), [strings(formula.inputs), function, *saves]))
+        yield after("formulas=", tuple_of(formulas))
+    if op.differentiable is not None:
+        yield f"differentiable={op.differentiable}"
+    if shape_only := [each.name for each in op.inputs if each.shape_only]:
+        yield after("shape_only=", strings(shape_only))
+
+
+def _loader(function: SpecCallable | ImportedCallable, spell: Spell) -> Brackets:
+    if isinstance(function, ImportedCallable):
+        return call(f"{spell('_spec')}.importer", [string(function.target)])
+    return call(f"{spell('_spec')}.loader", [string(function.operator), string(function.role)])
+
+
+def _out_dtype(op: Operator, rule: OutDType | SpecCallable, spell: Spell) -> Expression:
+    if isinstance(rule, SpecCallable):
+        return _loader(rule, spell)
+    if rule.kind == "input":
+        return str([each.name for each in op.inputs].index(rule.name))
+    return string(rule.name)
+
+
+def _signature(op: Operator, signature: Signature, spell: Spell) -> Brackets:
+    def group(dimensions: Dimensions, *, quoted: bool) -> str:
+        core = [string(d) if quoted and d.isidentifier() else d for d in dimensions.core]
+        return str(tuple_of(["..."] * dimensions.leading + core))
+
+    known = {dimension for each in signature.inputs for dimension in each.core}
+    known.update(field.name for field in op.fields)
+    arithmetic = " ".join(dimension for each in signature.outputs for dimension in each.core)
+    used = dict.fromkeys(word for word in re.findall(r"[^\W\d]\w*", arithmetic) if word in known)
+    inputs = Brackets("[", [group(each, quoted=True) for each in signature.inputs], "]")
+    outputs = Brackets("[", [group(each, quoted=False) for each in signature.outputs], "]")
+    rule = after(f"lambda {', '.join(used)}".rstrip() + ": ", outputs)
+    return call(spell("Signature"), [string(signature.text), inputs, rule])

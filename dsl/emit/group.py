@@ -1,0 +1,169 @@
+"""One group's module: each operator's gradient formulas, rules and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ..model import Code, Formula, Group, Operator, Registry
+from ..settings import BUILTIN_PACKAGE
+from . import binding, dialect, document, signature
+from .scope import Scope, import_from, words
+from .source import (
+    INDENT,
+    Brackets,
+    Expression,
+    after,
+    call,
+    docstring,
+    expression,
+    indented,
+    lay_out,
+    module,
+    string,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Where things are in the package: each function's module, and each carried spec's path."""
+
+    homes: Mapping[str, str]
+    carried: Mapping[str, str]
+
+
+def group_module(group: Group, registry: Registry, layout: Layout) -> str:
+    ops = [registry.ops[name] for name in group.operators]
+    scope = Scope(
+        bound=(name for op in ops for name in _declared_names(op)),
+        read=(word for op in ops for word in words(_all_code(op))),
+    )
+    definitions = [text for op in ops for text in _Definitions(op, registry, layout, scope)]
+    if any(True for op in ops for _ in binding.callables(op)):
+        arguments = ["__name__", "__file__", string(layout.carried[group.file])]
+        spec = call(f"{scope.spell('_spec')} = {scope.spell('CarriedSpec')}", arguments)
+        definitions.insert(0, lay_out(spec))
+    return module(group.title, repr(group.file), scope.imports(), definitions)
+
+
+def _declared_names(op: Operator) -> Iterator[str]:
+    yield from op.function_names
+    yield from signature.parameter_names(op)
+    yield from signature.option_names(op)
+    yield from (output.name for output in op.outputs)
+    if op.dialect and op.dialect.has_out_dtype:
+        yield "dtype"
+
+
+def _all_code(op: Operator) -> list[Code]:
+    return [*dialect.body_code(op), *(each.code for each in op.formulas or () if each.code)]
+
+
+class _Definitions:
+    """The top-level statements of one operator."""
+
+    def __init__(self, op: Operator, registry: Registry, layout: Layout, scope: Scope) -> None:
+        self.op = op
+        self.registry = registry
+        self.layout = layout
+        self.scope = scope
+        self.binding = scope.fresh(f"_{op.name.strip('_')}")
+        self.own_names: dict[str, str] = {}
+        self.result_class = signature.result_class(op)
+        if self.result_class:
+            self.own_names[self.result_class] = scope.fresh(self.result_class)
+
+    def spell(self, name: str) -> str:
+        return self.own_names.get(name) or self.scope.spell(name)
+
+    def __iter__(self) -> Iterator[str]:
+        op = self.op
+        if self.result_class:
+            yield self.named_tuple(self.spell(self.result_class))
+        if signature.option_names(op) not in ([], list(signature.OPTIONS)):
+            name = self.scope.fresh(f"_{signature.class_stem(op)}Options")
+            yield dialect.options_class(name, op, self.registry, self.spell)
+            self.own_names["Options"] = name
+
+        functions = []
+        for formula in op.formulas or ():
+            name = "None"
+            if formula.code:
+                name = self.scope.fresh("_".join((self.binding, "grad", *formula.inputs)))
+                yield self.formula(name, formula, formula.code)
+            functions.append(name)
+
+        if op.dialect:
+            rules = dialect.declaration(op, functions, self.spell)
+        elif op.raw:
+            rules = binding.composite(op, self.spell)
+        else:
+            rules = binding.operator(op, functions, self.spell)
+        yield lay_out(after(f"{self.binding} = ", rules))
+        for name in op.function_names:
+            yield self.function(name, inplace=name != op.name)
+
+    def named_tuple(self, name: str) -> str:
+        lines = [f"class {name}({self.spell('NamedTuple')}):"]
+        lines += [docstring(f"What ``{self.op.name}`` returns.", INDENT), ""]
+        lines += [f"{INDENT}{each.name}: {self.spell('Array')}" for each in self.op.outputs]
+        return "\n".join(lines)
+
+    def formula(self, name: str, formula: Formula, code: Code) -> str:
+        any_ = self.spell("Any")
+        head = Brackets(f"def {name}(", [f"{read}: {any_}" for read in formula.reads], ")")
+        result = indented(f"return {expression(code.source)}", INDENT)
+        return "\n".join([lay_out(head, end=f" -> {any_}:"), *self.imports(code), result])
+
+    def function(self, name: str, *, inplace: bool) -> str:
+        op, spell = self.op, self.spell
+        parameters = signature.parameters(op, self.registry, inplace=inplace, spell=spell)
+        head = Brackets(f"def {name}(", signature.parameter_list(parameters), ")")
+        lines = [
+            f"@{self.binding}.{'wraps' if op.raw else 'binds'}",
+            lay_out(head, end=f" -> {signature.return_annotation(op, spell)}:"),
+        ]
+        if text := document.docstring(op, self.registry, inplace=inplace).strip():
+            lines.append(docstring(text, INDENT))
+        lines += self.imports(*dialect.body_code(op))
+        if op.fields and (op.raw or op.dialect):
+            names = ", ".join(field.name for field in op.fields)
+            targets = names if len(op.fields) > 1 else f"({names},)"
+            lines.append(f"{INDENT}{targets} = {self.binding}.convert({names})")
+        if op.inputs and op.inputs[-1].variadic and (op.raw or op.dialect):
+            values = op.inputs[-1].name
+            lines.append(f"{INDENT}{values} = {spell('spread')}({values})")
+
+        if op.dialect:
+            lines += dialect.body(op, self.binding, spell, self.returning, inplace=inplace)
+        elif op.body:
+            lines += [indented(op.body.source, INDENT), self.returning("output", INDENT)]
+        else:
+            lines += self.dispatch(inplace=inplace)
+        return "\n".join(lines)
+
+    def dispatch(self, *, inplace: bool) -> Iterator[str]:
+        arguments = [each.name for each in (*self.op.inputs, *self.op.fields)]
+        plain = call(f"{self.binding}.{'update' if inplace else 'call'}", arguments)
+        if "out" in self.op.variants and not inplace:
+            yield f"{INDENT}if out is None:"
+            yield self.returning(plain, INDENT * 2)
+            yield self.returning(call(f"{self.binding}.write", ["out", *arguments]), INDENT)
+        else:
+            yield self.returning(plain, INDENT)
+
+    def returning(self, value: Expression, indent: str) -> str:
+        if self.result_class:
+            value = call(self.spell(self.result_class), [after("*", value)])
+        return lay_out(after("return ", value), indent)
+
+    def imports(self, *code: Code) -> list[str]:
+        """Other groups are imported inside the function: they may import this one, or be large."""
+        here = self.layout.homes[self.op.name]
+        modules: dict[str, list[str]] = {}
+        for name in sorted({name for each in code for name in each.operators}):
+            home = self.layout.homes.get(name)
+            if home != here:
+                modules.setdefault(f".{home}" if home else BUILTIN_PACKAGE, []).append(name)
+        lines = [import_from(*each, INDENT) for each in sorted(modules.items(), reverse=True)]
+        return [*lines, ""] if lines else []

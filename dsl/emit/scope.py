@@ -1,0 +1,89 @@
+"""The names of one generated module.
+
+An author's names are never changed. Every name of ours gives way to them, here.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..model import Code
+from .source import Brackets, lay_out
+
+# What generated code may import, one block of the import section each. "" imports a module.
+_IMPORTS: tuple[dict[str, tuple[str, ...]], ...] = (
+    {
+        "": ("builtins",),
+        "collections.abc": ("Sequence",),
+        "math": ("inf", "nan"),
+        "typing": ("TYPE_CHECKING", "Any", "Final", "Literal", "NamedTuple", "TypeAlias")
+        + ("TypedDict", "Unpack"),
+    },
+    {"numpy": ("dtype",)},
+    {
+        "opdsl.dsl.carried": ("CarriedSpec",),
+        "opdsl.runtime.binding": ("Array", "Composite", "DTypeLike", "Field", "Formula")
+        + ("Operator", "Signature"),
+        "opdsl.runtime.dialect": ("Declaration", "Graph", "Options"),
+        "opdsl.runtime.dialect_names": ("Config", "SharedScalar"),
+        "opdsl.runtime.dialect_structs": ("Choice", "Combination", "Struct"),
+        "opdsl.runtime.package": ("lazy_exports", "spread"),
+    },
+    {".": ("params",)},
+)
+_BUILTINS = {"bool", "complex", "float", "int", "list", "object", "str", "tuple"}
+
+
+class Scope:
+    """Hands out names that differ from the author's and from each other.
+
+    `bound` are the names that the author defines, and `read` those that their code mentions.
+    """
+
+    def __init__(self, bound: Iterable[str], read: Iterable[str] = ()) -> None:
+        self._bound = set(bound)
+        self._taken = self._bound.union(read)
+        self._spellings: dict[str, str] = {}
+
+    def fresh(self, name: str) -> str:
+        """A new name that is as near to `name` as is free."""
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def spell(self, name: str) -> str:
+        """How to write a built-in, an import or a variable that the whole module shares."""
+        if name in _BUILTINS:
+            return f"{self.spell('builtins')}.{name}" if name in self._bound else name
+        if name not in self._spellings:
+            self._spellings[name] = self.fresh(name)
+        return self._spellings[name]
+
+    def imports(self) -> str:
+        """The statements that import what has been spelled."""
+        blocks = []
+        for block in _IMPORTS:
+            used = defaultdict(list)
+            for module, names in block.items():
+                for name in filter(self._spellings.__contains__, names):
+                    alias = self._spellings[name]
+                    used[module].append(name if alias == name else f"{name} as {alias}")
+            if used:
+                blocks.append("\n".join(import_from(*each) for each in used.items()))
+        return "\n\n".join(blocks)
+
+
+def import_from(module: str, names: list[str], indent: str = "") -> str:
+    start = f"from {module} import " if module else "import "
+    text = lay_out(Brackets(f"{start}(", names, ")"), indent)
+    return text if "\n" in text else f"{indent}{start}{', '.join(names)}"
+
+
+def words(code: Iterable[Code]) -> set[str]:
+    """Every name in `code`, as Python reads it, and harmlessly the words of its strings too."""
+    text = unicodedata.normalize("NFKC", " ".join(each.source for each in code))
+    return set(re.findall(r"\w+", text))
