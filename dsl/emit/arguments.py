@@ -1,0 +1,137 @@
+"""What the reference says about each input, field, option and output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from ..model import Constant, Enum, Field, Operator, Registry, Struct, StructField, Text, Type
+from . import source
+from .blocks import Block, Entry, blocks, escape, literal, series
+from .signature import OPTIONS, Parameter, struct_field_parameter
+
+_OPTIONS = {
+    "name": "Labels the node in a graph.",
+    "comp_node": "The device, which can only be the CPU.",
+    "config": "Holds ``name`` and ``comp_node``, and is given in their place.",
+    "comp_graph": "The graph that constant inputs join.",
+}
+
+
+def inputs(op: Operator, signature: Iterable[Parameter]) -> Iterator[Block]:
+    for item, parameter in zip(op.inputs, signature, strict=False):
+        many = "Any number of arrays, or one list of them." if item.variadic else None
+        wording = None
+        if item.typestr and not item.type:  # the author's words, which may hold a link
+            words = item.typestr if ":`" in item.typestr else escape(item.typestr)
+            wording = Text(f"Type: {words}.", item.location)
+        yield _entry(parameter, blocks(item.doc, many, wording))
+
+
+def fields(op: Operator, signature: Iterable[Parameter], registry: Registry) -> Iterator[Block]:
+    by_name = {parameter.name: parameter for parameter in signature}
+    for field in op.fields:
+        yield _entry(by_name[field.name], blocks(field.doc, _limits(field)))
+    for param in op.dialect.params if op.dialect else ():
+        struct = registry.structs[param.struct]
+        if not struct.fields:
+            continue
+        whole = f"A :class:`~params.{struct.name}`, given in place of the keywords for its fields."
+        if param.name not in param.keywords:
+            yield Entry(literal(param.name), blocks(param.doc, whole))
+        for member in struct.fields:
+            notes = _struct_field_notes(struct, member)
+            if member.name == param.name:
+                yield _entry(by_name[member.name], blocks(param.doc, *notes))
+            elif member.name in param.keywords:
+                yield _entry(by_name[member.name], notes)
+            else:
+                hidden = f"Its keyword is taken, so set it through {literal(param.name + '=')}."
+                yield _entry(_struct_parameter(struct, member), blocks(*notes, hidden))
+    if op.dialect and op.dialect.has_out_dtype and all(item.name != "dtype" for item in op.inputs):
+        yield _entry(by_name["dtype"], blocks("The dtype of the result."))
+
+
+def _limits(field: Field) -> str | None:
+    """The choices and the range, in words."""
+    low, high = (None if end is None else _value(end) for end in (field.min, field.max))
+    sentences = []
+    if choices := list(_choices(field.type)):
+        sentences.append(f"Choices: {', '.join(map(_value, choices))}.")
+    if low and high:
+        sentences.append(f"From {low} to {high}, inclusive.")
+    elif low or high:
+        sentences.append(f"At least {low}." if low else f"At most {high}.")
+    return " ".join(sentences)
+
+
+def _choices(type: Type) -> Iterator[Constant]:
+    yield from type.choices
+    for item in type.items:
+        yield from _choices(item)
+
+
+def _value(constant: Constant) -> str:
+    return literal(source.literal(constant))
+
+
+def options(op: Operator) -> Iterator[Block]:
+    taken = {item.name for item in op.inputs}
+    for name in OPTIONS if op.dialect else ():
+        if name not in taken:
+            yield Entry(literal(name), blocks(_OPTIONS[name]))
+
+
+def outputs(op: Operator) -> tuple[Block, ...]:
+    entries = [
+        Entry(literal("*" * item.variadic + item.name), blocks(item.doc), literal("Array"))
+        for item in op.outputs
+    ]
+    if any(item.variadic for item in op.outputs):
+        return blocks(*entries, "They come back as a tuple.")
+    return blocks(*entries, "They come back as a named tuple." if len(entries) > 1 else None)
+
+
+def struct_signature(struct: Struct) -> tuple[Parameter, ...]:
+    keywords = (_struct_parameter(struct, field) for field in struct.fields)
+    return tuple(Parameter(k.name, "positional", k.annotation, k.default) for k in keywords)
+
+
+def struct_fields(struct: Struct, members: Iterable[StructField]) -> Iterator[Block]:
+    for field in members:
+        yield _entry(_struct_parameter(struct, field), _struct_field_notes(struct, field))
+
+
+def _struct_parameter(struct: Struct, field: StructField) -> Parameter:
+    return struct_field_parameter(struct, field, enum_class=field.type)
+
+
+def _struct_field_notes(struct: Struct, field: StructField) -> tuple[Block, ...]:
+    for enum in struct.enums:
+        if enum.name == field.type:
+            names = ", ".join(_value(member.name) for member in enum.members)
+            label = "Any combination of" if enum.combinable else "Choices"
+            return blocks(field.doc or enum.doc, f"{label}: {names}.")
+    stored = f"Must fit in {literal(field.type)}." if "int" in field.type else None
+    return blocks(field.doc, stored)
+
+
+def enums(struct: Struct) -> Iterator[Block]:
+    for enum in struct.enums:
+        origin = enum.borrowed_from
+        shared = origin and f"The same as {literal(origin[1])} of :class:`~params.{origin[0]}`."
+        yield Entry(literal(enum.name), blocks(enum.doc, shared, *_members(enum)))
+
+
+def _members(enum: Enum) -> Iterator[Block]:
+    for member in enum.members:
+        yield Entry(literal(member.name), blocks(member.doc), literal(str(member.value)))
+    for alias, names in enum.aliases:
+        yield Entry(literal(alias), blocks(f"Stands for {series(map(literal, names))}."))
+
+
+def _entry(parameter: Parameter, body: tuple[Block, ...]) -> Entry:
+    detail = literal(parameter.annotation)
+    if parameter.default is not None:
+        detail += f", default {literal(parameter.default)}"
+    stars = "*" if parameter.kind == "variadic" else ""
+    return Entry(literal(stars + parameter.name), body, detail)

@@ -1,0 +1,145 @@
+"""One document for each operator, behind its docstring, `opdsl show` and its reference page."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from ..model import Operator, Registry, Struct, Text
+from . import arguments, sections
+from .blocks import Block, Section, as_text, blocks, literal
+from .signature import Parameter, parameter_list, parameters, return_annotation
+
+DESCRIPTION = "Description"
+
+_LINE_WIDTH = 88
+# A directive, a doctest, a list, a field, a table or a title's overline.
+_NOT_A_PARAGRAPH = re.compile(r"\s|\.\.\s|>>>|[-*+|]\s|\(?(\d+|#)[.)]\s|:[^:`]+:\s|([^\w\s])\2{3}")
+_UNDERLINE = re.compile(r"([^\w\s])\1{2,}\s*")
+_SENTENCE = re.compile(
+    r"(?:``.*?``|`[^`]*`|\*\*.*?\*\*|\*[^*\s][^*]*\*|\b(?:e\.g|i\.e|w\.r\.t|cf|vs|al)\.|.)*?"
+    r"(?:\.(?= [^a-z])|。|$)"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """`opening` comes before the signature, and the "Description" section holds the rest."""
+
+    opening: Text | None
+    parameters: tuple[Parameter, ...]
+    returns: str | None
+    sections: tuple[Section, ...]
+
+    def signature(self, name: str, *, width: int | None = None) -> str:
+        """On one line, or with a line for each parameter if that is wider than `width`."""
+        texts = parameter_list(self.parameters)
+        arrow = f" -> {self.returns}" if self.returns else ""
+        line = f"{name}({', '.join(texts)}){arrow}"
+        if width is None or len(line) <= width:
+            return line
+        return "".join([f"{name}(\n", *(f"    {text},\n" for text in texts), f"){arrow}"])
+
+
+def describe(op: Operator, registry: Registry, *, inplace: bool = False) -> Document:
+    """Everything that the reference says about `op`, in order, with no empty section."""
+    opening, rest = _split(op.desc)
+    signature = tuple(parameters(op, registry, inplace=inplace))
+    content: dict[str, Iterable[Block]] = {
+        "Example": blocks(op.examples),
+        DESCRIPTION: blocks(rest, *sections.effects(op)),
+        "Inputs": arguments.inputs(op, signature),
+        "Fields": arguments.fields(op, signature, registry),
+        "Options": arguments.options(op),
+        "Outputs": arguments.outputs(op),
+        "Shape": sections.shape(op),
+        "Dtypes": sections.dtypes(op),
+        "Gradient": sections.gradient(op),
+        "Variants": () if inplace else sections.variants(op),
+        "Frameworks": sections.frameworks(op, registry),
+        "See also": sections.related(op, registry),
+        "Version": sections.history(op),
+    }
+    return Document(opening, signature, return_annotation(op), _sections(content))
+
+
+def describe_struct(struct: Struct, registry: Registry, users: Iterable[str]) -> Document:
+    """The same for a parameter struct, which the operators `users` take."""
+    opening, rest = _split(struct.doc)
+    content: dict[str, Iterable[Block]] = {
+        DESCRIPTION: blocks(rest),
+        "Fields": arguments.struct_fields(struct, struct.fields),
+        "Constants": arguments.struct_fields(struct, struct.constants),
+        "Enums": arguments.enums(struct),
+        "Used by": blocks(", ".join(sections.link(name, registry) for name in users)),
+        "Version": blocks(
+            f"This is version {struct.version} of the struct." if struct.version else None,
+            "It is kept for operators that still use it." if struct.legacy else None,
+        ),
+    }
+    return Document(opening, arguments.struct_signature(struct), None, _sections(content))
+
+
+def summary(op: Operator) -> str:
+    """The first sentence of the description, on one line."""
+    return first_sentence(op.desc)
+
+
+def first_sentence(text: Text | None) -> str:
+    words = " ".join(_first_paragraph(text.value).split()) if text else ""
+    sentence = _SENTENCE.match(words)
+    assert sentence  # the pattern matches any line
+    return re.sub(r" ?::?$", ".", sentence[0])
+
+
+def docstring(op: Operator, registry: Registry, *, inplace: bool = False) -> str:
+    """The author's description as it stands, then the other sections in NumPy's style."""
+    document = describe(op, registry, inplace=inplace)
+    parts = [op.desc.value if op.desc else f"The {literal(op.declared_name)} operator."]
+    if inplace:
+        target = literal(op.inputs[0].name)
+        parts.insert(0, f"Apply :func:`{op.name}` in place: overwrite {target} and return it.")
+    parts += sections.effects(op)
+    parts += as_text(section for section in document.sections if section.title != DESCRIPTION)
+    return "\n\n".join(parts)
+
+
+def show(op: Operator, registry: Registry, package: str) -> str:
+    """The reference page, for a terminal."""
+    document = describe(op, registry)
+    parts = [document.opening.value] if document.opening else []
+    parts.append(document.signature(f"{package}.{op.name}", width=_LINE_WIDTH))
+    parts += as_text(document.sections)
+    parts.append(f"Declared at {op.location.file}:{op.location.line}.")
+    return "\n\n".join(parts)
+
+
+def _sections(content: dict[str, Iterable[Block]]) -> tuple[Section, ...]:
+    found = (Section(title, tuple(body)) for title, body in content.items())
+    return tuple(section for section in found if section.blocks)
+
+
+def _split(text: Text | None) -> tuple[Text | None, Text | None]:
+    """The paragraph that opens `text`, and what is left to say after it."""
+    paragraph = _first_paragraph(text.value) if text else ""
+    if text is None or not paragraph:
+        return None, text
+    rest = text.value[len(paragraph) :]
+    if paragraph.rstrip().endswith(":") or re.match(r"\n[ \t]*\S", rest):
+        # The paragraph leads into what follows, so it has to stay with it.
+        return replace(text, value=first_sentence(text)), text
+    rest = rest.lstrip("\n")
+    return replace(text, value=paragraph), replace(text, value=rest) if rest.strip() else None
+
+
+def _first_paragraph(text: str) -> str:
+    """The plain paragraph that `text` starts with, if it starts with one."""
+    lines: list[str] = []
+    for line in text.split("\n"):
+        if _UNDERLINE.fullmatch(line):
+            return "\n".join(lines[:-1])
+        if not line or _NOT_A_PARAGRAPH.match(line):
+            break
+        lines.append(line)
+    return "\n".join(lines)

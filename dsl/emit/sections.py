@@ -1,0 +1,216 @@
+"""What the reference says about an operator's rules. Each function gives one section's blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from ..model import (
+    Formula,
+    Kernel,
+    Operator,
+    OutDType,
+    Registry,
+    Signature,
+    SpecCallable,
+)
+from .blocks import Block, Entry, Listing, blocks, escape, literal, series
+
+_FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "dask": "Dask"}
+
+
+def link(name: str, registry: Registry) -> str:
+    """A link to an operator of this registry. Any other has no page here."""
+    op = registry.ops.get(name)
+    return f":func:`{name}`" if op and op.public else literal(name)
+
+
+def shape(op: Operator) -> tuple[Block, ...]:
+    rule = op.shape
+    if isinstance(rule, Signature):
+        return (Listing(" ".join(rule.text.split())), *blocks(_named_shapes(op, rule)))
+    if isinstance(rule, SpecCallable):
+        return blocks("Computed from the shapes of the inputs and from the fields, if any.")
+    if rule == "elementwise" and len(op.inputs) == 1 and not op.inputs[0].variadic:
+        return blocks(f"Element-wise: the result has the shape of {literal(op.inputs[0].name)}.")
+    if rule == "elementwise":
+        return blocks("Element-wise: the inputs broadcast together, and the result has that shape.")
+    return ()
+
+
+def _named_shapes(op: Operator, signature: Signature) -> str:
+    names = [item.name for item in op.inputs] + _output_names(op)
+    groups = signature.inputs + signature.outputs
+    shapes = (", ".join(["..."] * group.leading + list(group.core)) for group in groups)
+    pairs = zip(names, shapes, strict=False)
+    sentence = series(f"{literal(name)} has shape {literal(f'({text})')}" for name, text in pairs)
+    if any(group.leading for group in groups):
+        return f"{sentence}, where ``...`` stands for leading dimensions, which broadcast."
+    return f"{sentence}."
+
+
+def _output_names(op: Operator) -> list[str]:
+    return [output.name for output in op.outputs] or ["result"]
+
+
+def dtypes(op: Operator) -> tuple[Block, ...]:
+    if not op.dtypes and op.out_dtype is None and op.shape is None:
+        return ()
+    entries = []
+    for group in op.dtypes:
+        accepted = series(map(_accepted, group.accepts), "or")
+        shared = len(group.inputs) > 1 or any(
+            item.variadic and item.name in group.inputs for item in op.inputs
+        )
+        cast = " They are cast to their promoted dtype." if shared else ""
+        entries.append(_entry(group.inputs, f"{accepted[0].upper()}{accepted[1:]}.{cast}"))
+    declared = {name for group in op.dtypes for name in group.inputs}
+    if free := [item.name for item in op.inputs if item.name not in declared]:
+        entries.append(_entry(free, "Any dtype."))
+
+    rules = op.out_dtype if isinstance(op.out_dtype, tuple) else (op.out_dtype,)
+    if len(rules) == 1:
+        return (*entries, _entry(_output_names(op), _out_dtype(op, rules[0])))
+    pairs = zip(_output_names(op), rules, strict=False)
+    return (*entries, *(_entry([name], _out_dtype(op, rule)) for name, rule in pairs))
+
+
+def _accepted(kind: str) -> str:
+    if kind == "any":
+        return "any dtype"
+    is_kind = " " in kind or kind in ("integral", "numeric")
+    return f"any {kind} dtype" if is_kind else literal(kind)
+
+
+def _out_dtype(op: Operator, rule: OutDType | SpecCallable | None) -> str:
+    match rule:
+        case OutDType("dtype", name):
+            return f"{literal(name)}."
+        case OutDType(_, name):
+            return f"The dtype of {literal(name)}."
+        case SpecCallable():
+            return "Computed from the dtypes of the inputs and from the fields, if any."
+    if op.shape is None or not op.inputs:
+        return "What the kernel returns."
+    if len(op.inputs) == 1 and not op.inputs[0].variadic:
+        return f"The dtype of {literal(op.inputs[0].name)}."
+    return "The promoted dtype of the inputs."
+
+
+def gradient(op: Operator) -> tuple[Block, ...]:
+    if op.formulas is None:
+        return blocks(_undeclared_gradient(op))
+    entries = [Entry(_term(formula.inputs), _formula(formula)) for formula in op.formulas]
+    covered = {name for formula in op.formulas for name in formula.inputs}
+    for item in op.inputs:
+        if item.shape_only and item.name not in covered:
+            entries.append(_entry([item.name], "None: only its shape and dtype are read."))
+        elif item.name not in covered:
+            missing = "No formula: a gradient through a floating result raises ``GradError``."
+            entries.append(_entry([item.name], missing))
+    flags = zip(_output_names(op), op.differentiable or (), strict=False)
+    fixed = [literal(name) for name, flag in flags if not flag]
+    return blocks(*entries, f"No gradient flows back from {series(fixed)}." if fixed else None)
+
+
+def _undeclared_gradient(op: Operator) -> str | None:
+    kernel = _shared_kernel(op)
+    if op.bound or not op.inputs:
+        return None
+    if op.raw:
+        return None if op.dialect else "Follows from the operators that this one calls."
+    if kernel is None:
+        return None
+    if kernel.portable is None:
+        return "Follows from the kernel if that takes ``xp``; otherwise raises ``GradError``."
+    if kernel.portable:
+        return "Follows from the kernel, which is written in differentiable operators."
+    return "No formula is declared, so a gradient through this operator raises ``GradError``."
+
+
+def _formula(formula: Formula) -> tuple[Block, ...]:
+    if formula.code is None:
+        return blocks("Not differentiable.", formula.note)
+    saved = series(map(literal, formula.saves)) if formula.saves else "nothing"
+    return blocks(Listing(formula.code.source), formula.note, f"Saves {saved}.")
+
+
+def variants(op: Operator) -> Iterator[Block]:
+    if "inplace" in op.variants:
+        target = literal(op.inputs[0].name)
+        yield _entry([f"{op.name}_"], f"In place: writes the result into {target} and returns it.")
+    if "out" in op.variants:
+        destination = "a tuple of arrays" if len(op.outputs) > 1 else "an array"
+        yield _entry(["out="], f"Writes the result into {destination} and returns that.")
+
+
+def effects(op: Operator) -> Iterator[str]:
+    if op.view and op.inputs:
+        yield f"The result may share memory with {literal(op.inputs[0].name)}."
+    if op.side_effect:
+        yield "A call has a side effect: it is never merged or folded, and tracing keeps it."
+
+
+def frameworks(op: Operator, registry: Registry) -> tuple[Block, ...]:
+    if op.bound:
+        return (
+            Entry("NumPy", blocks("Native, also on tensors and in graphs.")),
+            Entry("PyTorch, JAX, Dask", blocks("Works where the framework can, or else raises.")),
+        )
+    if op.raw and op.body and (op.body.operators or not op.dialect):
+        called = [link(name, registry) for name in op.body.operators] or ["its body"]
+        return blocks(
+            f"Runs on NumPy, PyTorch, JAX and Dask as {series(called)} "
+            f"{'do' if len(called) > 1 else 'does'}, natively or bridged."
+        )
+    if not op.kernels:
+        return blocks(
+            "No kernel is declared: a call raises ``NoKernelError`` until ``register_kernel`` "
+            "supplies one."
+        )
+    served: dict[str, list[str]] = {}
+    for backend, framework in _FRAMEWORKS.items():
+        served.setdefault(_support(op, backend), []).append(framework)
+    return tuple(Entry(", ".join(names), blocks(how)) for how, names in served.items())
+
+
+def _shared_kernel(op: Operator) -> Kernel | None:
+    """The kernel of each backend that has none of its own."""
+    kernels = {kernel.backend: kernel for kernel in op.kernels}
+    return kernels.get("default") or kernels.get("numpy")
+
+
+def _support(op: Operator, backend: str) -> str:
+    shared = _shared_kernel(op)
+    if any(kernel.backend == backend for kernel in op.kernels):
+        return "Native."
+    if shared is None:
+        return "No kernel: raises ``NoKernelError``."
+    if backend == "numpy" or shared.portable:
+        return "Native."
+    if op.shape is not None:
+        how = "Bridged: the kernel runs on NumPy arrays."
+    elif backend == "torch":
+        how = "Bridged in eager calls. With no shape rule, ``torch.compile`` raises ``ShapeError``."
+    else:
+        how = "Not supported: with no shape rule, a call raises ``ShapeError``."
+    return how if shared.portable is False else f"Native if the kernel takes ``xp``. If not: {how}"
+
+
+def related(op: Operator, registry: Registry) -> tuple[Block, ...]:
+    return blocks(", ".join(link(name, registry) for name in op.see_also))
+
+
+def history(op: Operator) -> tuple[Block, ...]:
+    return blocks(
+        None if op.version is None else f"This is version {op.version} of the operator.",
+        op.since and f"Added in {escape(op.since)}.",
+        None if op.deprecated is None else f"Deprecated: {escape(op.deprecated)}",
+    )
+
+
+def _term(names: Iterable[str]) -> str:
+    return ", ".join(map(literal, names))
+
+
+def _entry(names: Iterable[str], markup: str) -> Entry:
+    return Entry(_term(names), blocks(markup))
