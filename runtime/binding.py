@@ -1,0 +1,15 @@
+"""What generated packages import. They are stored by users, so these names never change."""
+
+from typing import Any, TypeAlias
+
+from numpy.typing import DTypeLike
+
+from .fields import Field
+from .formulas import Formula
+from .operator import Composite, Operator
+from .shapes import Signature
+
+# The kind of a result follows from the arguments: NumPy, Tensor, Var or a framework's array.
+Array: TypeAlias = Any
+
+__all__ = ["Array", "Composite", "DTypeLike", "Field", "Formula", "Operator", "Signature"]

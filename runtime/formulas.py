@@ -1,0 +1,221 @@
+"""Gradient rules. The same ones serve tensors, graphs and every framework."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from . import dispatch, dtypes
+from .errors import GradError, blame
+from .shapes import Shape, is_static, may_equal
+
+if TYPE_CHECKING:
+    from .operator import Operator
+
+# For each operand, whether its gradient is wanted.
+Needs: TypeAlias = tuple[bool, ...]
+
+
+class Gradient(ABC):
+    """How gradients pass back through one operator.
+
+    A call's values are numbered: its operands first, then its results.
+    """
+
+    # Whether a gradient may have more dimensions than its operand, to be summed away.
+    broadcasts = False
+    # Whether a result that no gradient reached has zeros for one, rather than None.
+    wants_zeros = False
+
+    def flows(self, position: int, fields: Mapping[str, Any]) -> bool:
+        """False for an operand that is declared not to be differentiable."""
+        return True
+
+    def reads(self, needs: Needs, results: int) -> Mapping[int, bool]:
+        """The values that `backward` looks at: True for the data, False for the type alone."""
+        return {}
+
+    @abstractmethod
+    def backward(
+        self,
+        values: Mapping[int, Any],
+        grads: Sequence[Any],
+        fields: Mapping[str, Any],
+        needs: Needs,
+    ) -> Sequence[Any]:
+        """A gradient, or None for no gradient, for each operand."""
+
+
+class Formula:
+    """The gradient of `inputs`, or None where they have none.
+
+    The function's parameters name the values that it reads. It needs the data of `saves`.
+    """
+
+    def __init__(
+        self, inputs: Sequence[str], function: Callable[..., Any] | None, saves: Sequence[str] = ()
+    ) -> None:
+        self.inputs = inputs
+        self.function = function
+        self.saves = saves
+
+
+# Where a formula's argument comes from: which of (values, grads, fields), and the key or keys.
+_Source: TypeAlias = tuple[int, int | str | range]
+_VALUES, _GRADS, _FIELDS = range(3)
+
+
+class _Schedule:
+    """The formulas to run for one pattern of wanted gradients, with their names resolved."""
+
+    def __init__(self) -> None:
+        self.calls: list[tuple[Callable[..., Any], list[_Source], list[int | range]]] = []
+        self.reads: dict[int, bool] = {}
+        self.missing: list[str] = []
+
+
+class Formulas(Gradient):
+    """The gradient that a spec declares."""
+
+    broadcasts = True
+    wants_zeros = True
+
+    def __init__(self, op: Operator, formulas: Sequence[Formula]) -> None:
+        self._op = op
+        self._formulas = formulas
+        excluded = [name for f in formulas if f.function is None for name in f.inputs]
+        self._excluded = {*excluded, *op.shape_only}
+        self._schedules: dict[tuple[Needs, int], _Schedule] = {}
+
+    def flows(self, position: int, fields: Mapping[str, Any]) -> bool:
+        return self._op.input_at(position) not in self._excluded
+
+    def reads(self, needs: Needs, results: int) -> Mapping[int, bool]:
+        return self._schedule(needs, results).reads
+
+    def backward(
+        self,
+        values: Mapping[int, Any],
+        grads: Sequence[Any],
+        fields: Mapping[str, Any],
+        needs: Needs,
+    ) -> Sequence[Any]:
+        schedule, name = self._schedule(needs, len(grads)), self._op.name
+        if schedule.missing:
+            raise GradError(name, f"has no gradient formula for {', '.join(schedule.missing)}")
+        pools: tuple[Any, ...] = (values, grads, fields)
+        found: list[Any] = [None] * len(needs)
+        for function, sources, targets in schedule.calls:
+            arguments = [
+                tuple(pools[pool][i] for i in key) if type(key) is range else pools[pool][key]
+                for pool, key in sources
+            ]
+            try:
+                result = function(*arguments)
+            except Exception as error:
+                raise blame(f"gradient of {name}", error, GradError)  # noqa: B904
+            items = [result] if len(targets) == 1 else self._unpack(result, len(targets))
+            for target, item in zip(targets, items, strict=True):
+                if isinstance(target, range):
+                    found[target.start :] = self._unpack(item, len(target))
+                else:
+                    found[target] = item
+        for position, needed in enumerate(needs):
+            if needed and found[position] is None:
+                raise GradError(name, f"its formula gave None for {self._op.label(position)}")
+        return found
+
+    def _unpack(self, result: Any, count: int) -> Sequence[Any]:
+        if not isinstance(result, tuple | list) or len(result) != count:
+            got = len(result) if isinstance(result, tuple | list) else type(result).__name__
+            raise GradError(self._op.name, f"a formula must give {count} gradients, got {got}")
+        return result
+
+    def _schedule(self, needs: Needs, results: int) -> _Schedule:
+        schedule = self._schedules.get((needs, results))
+        if schedule is None:
+            if len(self._schedules) > 256:  # a variadic operator has no end of patterns
+                self._schedules.clear()
+            schedule = self._schedules[needs, results] = self._resolve(needs, results)
+        return schedule
+
+    def _resolve(self, needs: Needs, results: int) -> _Schedule:
+        op, schedule = self._op, _Schedule()
+        scope = self._scope(len(needs), results)
+        wanted = {op.input_at(position) for position, needed in enumerate(needs) if needed}
+        covered = {name for formula in self._formulas for name in formula.inputs}
+        schedule.missing = [name for name in op.inputs if name in wanted - covered]
+        for formula in self._formulas:
+            if formula.function is None or wanted.isdisjoint(formula.inputs):
+                continue
+            code = formula.function.__code__
+            names = code.co_varnames[: code.co_argcount]
+            targets: list[Any] = [scope[name][1] for name in formula.inputs]
+            schedule.calls.append((formula.function, [scope[name] for name in names], targets))
+            for name in names:
+                pool, key = scope[name]
+                if pool == _VALUES:
+                    for position in key if isinstance(key, range) else [int(key)]:
+                        saved = schedule.reads.get(position, False) or name in formula.saves
+                        schedule.reads[position] = saved
+        return schedule
+
+    def _scope(self, operands: int, results: int) -> dict[str, _Source]:
+        op = self._op
+        first = next((index for index in range(results) if op.carries_gradient(index)), 0)
+        several = results != 1 or op.variadic_output
+        scope: dict[str, _Source] = {
+            "grad": (_GRADS, first),
+            "grads": (_GRADS, range(results)),
+            "result": (_VALUES, range(operands, operands + results) if several else operands),
+        }
+        for name, key in _positions(op.outputs, op.variadic_output, 0, results):
+            scope[f"grad_{name}"] = (_GRADS, key)
+        for name, key in [
+            *_positions(op.outputs, op.variadic_output, operands, results),
+            *_positions(op.inputs, op.variadic, 0, operands),
+        ]:
+            scope[name] = (_VALUES, key)
+        return scope | {field.name: (_FIELDS, field.name) for field in op.fields}
+
+
+def _positions(
+    names: Sequence[str], variadic: bool, start: int, count: int
+) -> list[tuple[str, int | range]]:
+    keys: list[int | range] = list(range(start, start + len(names)))
+    if variadic:
+        keys[-1] = range(start + len(names) - 1, start + count)
+    return list(zip(names, keys, strict=True))
+
+
+def fit(op: Operator, position: int, gradient: Any, like: Any) -> Any:
+    """Sum a gradient back to the shape of its operand `like`, and cast it to that dtype."""
+    (shape, dtype), wanted = dispatch.type_of(gradient), dispatch.type_of(like)
+    what = f"the gradient of {op.label(position)}"
+    if dtypes.kind(dtype) == "c":
+        raise GradError(op.name, f"{what} is complex, and complex gradients are not supported")
+    if not (_sums_to if op.gradient.broadcasts else may_equal)(shape, wanted.shape):
+        raise GradError(op.name, f"{what} has shape {shape}, but must have {wanted.shape}")
+    if op.gradient.broadcasts and (shape != wanted.shape or not is_static(shape)):
+        gradient = dispatch.builtin("_sum_like")(gradient, like)
+    if dtype != wanted.dtype:
+        gradient = dispatch.builtin("astype")(gradient, wanted.dtype)
+    return gradient
+
+
+def _sums_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) >= len(target) and all(
+        size is None or wanted is None or wanted == 1 or size == wanted for size, wanted in pairs
+    )
+
+
+_ZERO = bytes(64)
+
+
+def placeholder(shape: tuple[int, ...], dtype: dtypes.DType) -> np.ndarray[Any, Any]:
+    """Stands in for a value of which only the shape and dtype are read. It takes no memory."""
+    return np.ndarray(shape, dtype, _ZERO, 0, (0,) * len(shape))

@@ -1,0 +1,33 @@
+import importlib
+import itertools
+import sys
+
+import pytest
+
+from opdsl.dsl.build import build
+from opdsl.dsl.settings import Settings
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def build_package(tmp_path_factory):
+    """Builds a spec's text, or a dict of texts by file name, and imports the package."""
+
+    def build_and_import(specs, filename="spec.py", package=None):
+        root = tmp_path_factory.mktemp("library")
+        for name, text in (specs if isinstance(specs, dict) else {filename: specs}).items():
+            path = root / "opdefs" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        package = package or f"library_{next(_numbers)}"
+        out = root / "out"
+        built = build(Settings(specs=(root / "opdefs",), out=out, package=package, docs=False))
+        assert built.ok, "\n".join(map(built.loaded.render, built.diagnostics))
+        sys.path.insert(0, str(out))
+        try:
+            return importlib.import_module(package)
+        finally:
+            sys.path.remove(str(out))
+
+    return build_and_import
