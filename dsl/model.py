@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 # A dtype is held by its name.
 Constant: TypeAlias = "None | bool | int | float | complex | str | tuple[Constant, ...]"
@@ -203,7 +203,7 @@ class StructField:
     name: str
     type: str
     default: Constant
-    location: Location
+    location: Location | None  # None in a built-in struct
     doc: Text | None = None
 
 
@@ -235,6 +235,8 @@ class StructParam:
 class Dialect:
     """What only a declaration in MegEngine's dialect has."""
 
+    OPTIONS: ClassVar = ("name", "comp_node", "config", "comp_graph")
+
     params: tuple[StructParam, ...] = ()
     local_defs: Code | None = None
     conversions: tuple[tuple[str, Code], ...] = ()
@@ -243,6 +245,15 @@ class Dialect:
     outputs: tuple[int, ...] | None = None
     has_out_dtype: bool = False
     have_config: bool = True
+
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        """Every keyword that the dialect adds to the function. An input hides one of its name."""
+        return (
+            *(name for param in self.params for name in (param.name, *param.keywords)),
+            *(self.OPTIONS if self.have_config else ()),
+            *(("dtype",) if self.has_out_dtype else ()),
+        )
 
 
 @dataclass(frozen=True, slots=True)

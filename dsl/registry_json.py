@@ -141,9 +141,9 @@ def _fits(hint: Any, data: Any) -> bool:
 
 
 @cache
-def _field_decoders(record: type) -> dict[str, _Decoder]:
+def _field_decoders(record: Any) -> dict[str, _Decoder]:
     hints = get_type_hints(record, localns={"Constant": Any})
-    return {name: _decoder(hint) for name, hint in hints.items()}
+    return {field.name: _decoder(hints[field.name]) for field in dataclasses.fields(record)}
 
 
 @cache

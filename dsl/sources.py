@@ -140,3 +140,13 @@ class Source:
         if end_line == line and end_offset is not None:
             return start, self.location(line, end_offset).column - start.column
         return start, len(self.lines[line - 1].rstrip()) + 1 - start.column
+
+    def find(self, word: str, start: Location, last_line: int) -> tuple[Location, int] | None:
+        """The first place from `start` on where `word` stands by itself."""
+        before = r"(?<!\w)" if word[:1].isidentifier() else r"(?<!\\)"
+        pattern = re.compile(before + re.escape(word) + r"(?!\w)" * word.isidentifier())
+        for line in range(start.line, last_line + 1):
+            column = start.column - 1 if line == start.line else 0
+            if match := pattern.search(self.lines[line - 1], column):
+                return Location(self.file, line, match.start() + 1), len(word)
+        return None

@@ -1,0 +1,131 @@
+"""Turns what the specs declared into a registry, and reports whatever cannot work."""
+
+from __future__ import annotations
+
+import ast
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from keyword import iskeyword
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from ..diagnostics import Diagnostic, Problem
+from ..model import Group, Location, Operator, Registry, Text
+from ..sources import Source
+from ..vocabulary import Call, Pdef
+from . import prose
+from .arguments import Report, Site
+from .code import Scope
+from .dialect import is_dialect_file
+from .names import Namespace, folded
+from .operators import Declaration
+from .structs import Structs
+
+
+class Spec(NamedTuple):
+    source: Source
+    calls: Sequence[Call]
+
+    @property
+    def start(self) -> Site:
+        return Site(self.source, (1, 1, 0, 1), None)
+
+
+def check(
+    specs: Sequence[Spec],
+    builtins: Mapping[str, Operator],
+    report: Report,
+    progress: Callable[[str, int, int], None],
+) -> Registry:
+    """The registry, without its sources. It is of use only if no error was reported."""
+    _check_file_names(specs, report)
+    pdefs = [(call, spec.start) for spec in specs for call in spec.calls if isinstance(call, Pdef)]
+    structs = Structs(pdefs, report)
+
+    total = sum(len(spec.calls) for spec in specs) - len(pdefs)
+    functions = Namespace()
+    declarations: list[Declaration] = []
+    accepted: dict[str, Declaration] = {}
+    groups: dict[str, Group] = {}
+    for spec in specs:
+        group = _group_name(spec.source.file, groups)
+        members = []
+        for call in spec.calls:
+            if not isinstance(call, Pdef):
+                declaration = Declaration(call, spec.start, group, structs, report)
+                declarations.append(declaration)
+                if _claim(declaration, functions):
+                    accepted[declaration.op.name] = declaration
+                    members.append(declaration.op.name)
+                progress("checking operators", len(declarations), total)
+        if members:
+            groups[group] = Group(group, spec.source.file, *_heading(spec.source), tuple(members))
+
+    visible = [*(op for op in builtins.values() if op.public), *(d.op for d in accepted.values())]
+    scope = Scope(
+        {name: op for op in visible for name in op.function_names},
+        {name for each in accepted.values() if not each.sound for name in each.op.function_names},
+    )
+    declared_names = {op.declared_name: op.name for op in visible}
+    linked = {each: each.link(scope, declared_names) for each in declarations}
+    ops = {name: linked[declaration] for name, declaration in accepted.items()}
+    return Registry(ops, tuple(groups.values()), structs.records, {})
+
+
+def _claim(declaration: Declaration, functions: Namespace) -> bool:
+    op, named = declaration.op, declaration.named
+    if named is None or not functions.claim(op.name, "an operator", named, names_file=op.public):
+        return False
+    for name in op.function_names[1:]:
+        variants = declaration.arguments.given["variants"]
+        functions.claim(name, f"the in-place variant of {op.name!r}", variants)
+    return True
+
+
+def _check_file_names(specs: Sequence[Spec], report: Report) -> None:
+    first: dict[str, str] = {}
+    for file in (spec.source.file for spec in specs):
+        if (other := first.setdefault(folded(file), file)) != file:
+            message = f"the file's name differs only in letter case from {other!r}"
+            help = "rename one: on macOS and Windows they are one file"
+            report.add(Diagnostic(Problem.CASE_COLLISION, message, Location(file, 1, 1), help))
+
+
+def _group_name(file: str, taken: Mapping[str, Group]) -> str:
+    """From the file's name, with its folders and then a number if that is taken."""
+
+    def slug(text: str) -> str:
+        ascii = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+        name = re.sub(r"[^a-z0-9]+", "_", ascii.lower()).strip("_")[-100:]
+        return name if name.isidentifier() and not iskeyword(name) else f"group_{name}".strip("_")
+
+    path = PurePosixPath(file)
+    name = slug(path.stem)
+    if name in taken:
+        name = stem = slug(str(path.with_suffix("")))
+        number = 1
+        while name in taken:
+            number += 1
+            name = f"{stem}_{number}"
+    return name
+
+
+def _heading(source: Source) -> tuple[str, Text | None]:
+    """The title and introduction: the docstring's first paragraph, and the rest."""
+    docstring = ast.get_docstring(source.tree, clean=False) or ""
+    if is_dialect_file(source.file):
+        docstring = docstring.replace("\\\\", "\\")
+    docstring = docstring.encode(errors="replace").decode()
+    # A title may be underlined, and overlined too.
+    rule = r"[ \t]*([=\-~#*^])\{}{{2,}}[ \t]*(?:\n|$)"
+    pattern = rf"\s*(?:{rule.format(1)})?(?P<title>.*)\n?(?:{rule.format(3)})?\s*"
+    match = re.match(pattern, docstring)
+    if match is None or not match["title"].strip():
+        stem = re.sub(r"[_\s]+", " ", PurePosixPath(source.file).stem).strip()
+        return stem[:1].upper() + stem[1:], None
+    intro = prose.dedent(docstring[docstring.rfind("\n", 0, match.end()) :])
+    line = source.tree.body[0].lineno + docstring.count("\n", 0, match.end())
+    at = Location(source.file, min(line, source.tree.body[0].end_lineno or line), 1)
+    has_intro = match.end() < len(docstring)
+    return match["title"].strip(), Text(intro, at) if has_intro else None

@@ -1,0 +1,224 @@
+"""`Field`: its type, its range, and a default that fits both."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from ..diagnostics import Problem, listed
+from ..model import Constant, Field, Type
+from . import prose
+from .arguments import Form, Given, shown
+from .dtypes import dtype_name
+from .names import Namespace, identifier, reserved
+
+_FORM = Form(("name", "type", "default", "doc"), ("min", "max", "positional"), ("name", "type"))
+_PLAIN: dict[Any, Type] = {
+    None: Type("none"),
+    NoneType: Type("none"),
+    bool: Type("bool"),
+    int: Type("int"),
+    float: Type("float"),
+    complex: Type("complex"),
+    str: Type("str"),
+    object: Type("object"),
+    Any: Type("object"),
+}
+_WIDENS_TO = {"float": (float, (int,)), "complex": (complex, (int, float))}
+_TYPES = (
+    "use int, float, complex, bool, str, np.dtype, Literal[...], tuple[...] or object, "
+    "or a union of these and None"
+)
+
+
+def read_field(given: Given, parameters: Namespace) -> Field:
+    arguments = given.arguments(_FORM)
+    name = arguments.require("name", lambda name: identifier(name, "field"))
+    named = arguments.given["name"]
+    parameters.claim(name, "a field", named)
+    if name == "xp":
+        reserved(named, "a field", name, "a portable kernel gets its namespace under that name")
+    type = arguments.read("type", _read_type, _PLAIN[object])
+    low, high = (arguments.read(key, _read_bound, None) for key in ("min", "max"))
+    for key in ("min", "max"):
+        if arguments.has(key) and not {"int", "float", "object"} & set(_kinds(type)):
+            message = f"{key} is for numbers, and {name!r} is {describe(type)}"
+            arguments.given[key].report(Problem.WRONG_VALUE, message, f"remove {key}")
+    if low is not None and high is not None and low > high:
+        message = f"no value of {name!r} lies between min={low} and max={high}"
+        arguments.given["min"].report(Problem.WRONG_VALUE, message, "swap min and max")
+        low = high = None
+
+    default = arguments.given.get("default")
+    checked = default is not None and arguments.sound("type", "default")
+    return Field(
+        name,
+        type,
+        named.location,
+        required=default is None,
+        default=_read_default(default, name, type, low, high) if default and checked else None,
+        doc=arguments.read("doc", prose.text, None),
+        min=low,
+        max=high,
+        positional=arguments.read("positional", Given.flag, False),
+    )
+
+
+def _read_type(given: Given) -> Type:
+    def convert(hint: Any) -> Type:
+        origin, items = get_origin(hint), get_args(hint)
+        if origin is Literal:
+            if items and all(type(item) in (str, int, bool, NoneType) for item in items):
+                for item in items:
+                    if isinstance(item, str):
+                        given.part(item).string()
+                return Type("literal", choices=items)
+            help = "a Literal holds strings, integers, True, False or None"
+        elif origin in (Union, UnionType):
+            return Type("union", tuple(map(convert, items)))
+        elif origin is tuple and len(items) == 2 and items[1] is ...:
+            return Type("sequence", (convert(items[0]),))
+        elif origin is tuple and items:
+            return Type("tuple", tuple(map(convert, items)))
+        elif hint is None or isinstance(hint, type) and origin is None:
+            if hint in _PLAIN:
+                return _PLAIN[hint]
+            if (hint.__module__, hint.__name__) == ("numpy", "dtype"):
+                return Type("dtype")
+            help = "write tuple[int, ...]" if hint in (list, tuple) else _TYPES
+        elif isinstance(hint, str):
+            help = "write the type itself, without quotes"
+        else:
+            help = "write tuple[T, ...], which takes a list too" if origin is list else _TYPES
+        message = f"a field cannot have the type {shown(hint)}"
+        raise given.refuse(Problem.BAD_FIELD_TYPE, message, help)
+
+    return convert(given.value)
+
+
+def _read_bound(given: Given) -> int | float | None:
+    value = plain(given.value)
+    if type(value) not in (int, float) or value != value or not _printable(value):
+        raise given.mistyped("a number")
+    return None if value == (-math.inf if given.label == "min" else math.inf) else value
+
+
+def _read_default(
+    given: Given, name: str, type: Type, low: float | None, high: float | None
+) -> Constant:
+    try:
+        value = convert(given.value, type)
+    except (ValueError, OverflowError, RecursionError):
+        message = f"the default of {name!r} must be {describe(type)}, not {shown(given.value)}"
+        help = "change the default or the type"
+        if given.value is None:
+            help = "add '| None' to the type, or give no default to make the field required"
+        given.report(Problem.BAD_DEFAULT, message, help)
+        return None
+    for number in _numbers(value):
+        for key, bound, fits in (
+            ("min", low, low is None or number >= low),
+            ("max", high, high is None or number <= high),
+        ):
+            if not fits:
+                message = f"the default of {name!r}, {shown(value)}, is outside {key}={bound}"
+                given.report(Problem.BAD_DEFAULT, message, "change the default or the range")
+    return value
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python one."""
+    is_numpy = type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0
+    return value.item() if is_numpy and hasattr(value, "item") else value
+
+
+def convert(value: Any, to: Type) -> Constant:
+    """The value as a kernel would get it. Raises ValueError if it is not of the type."""
+    value = plain(value)
+    own = _PLAIN.get(type(value))
+    scalar: Constant = value
+    if not _printable(value):
+        raise ValueError(value)
+    if to.kind == "union":
+        for item in sorted(to.items, key=lambda item: item != own):
+            try:
+                return convert(value, item)
+            except ValueError:
+                continue
+    elif to.kind == "object":
+        if type(value) is tuple:
+            return tuple(convert(item, to) for item in value)
+        if own is not None and own != to:
+            return scalar
+    elif to == own:
+        return scalar
+    elif to.kind in _WIDENS_TO and type(value) in _WIDENS_TO[to.kind][1]:
+        scalar = _WIDENS_TO[to.kind][0](value)
+        return scalar
+    elif to.kind == "literal":
+        if any(type(value) is type(choice) and value == choice for choice in to.choices):
+            return scalar
+    elif to.kind == "dtype":
+        if name := dtype_name(value, aliases=True):
+            return name
+    elif to.kind in ("sequence", "tuple") and isinstance(value, (list, tuple)):
+        types = to.items * len(value) if to.kind == "sequence" else to.items
+        return tuple(convert(item, each) for item, each in zip(value, types, strict=True))
+    raise ValueError(value)
+
+
+def describe(type: Type) -> str:
+    if type.kind == "literal":
+        return f"one of {listed(type.choices)}"
+    if type.kind == "union":
+        return " or ".join(map(describe, type.items))
+    if type.kind == "sequence":
+        return f"a tuple, each item {describe(type.items[0])}"
+    if type.kind == "tuple":
+        return f"a tuple of {' and '.join(map(describe, type.items))}"
+    articles = {"none": "None", "int": "an int", "object": "a constant or a tuple of constants"}
+    return articles.get(type.kind, f"a {type.kind}")
+
+
+def spelt_type(typestr: str) -> Type | None:
+    """The type that free text such as "int or None" spells, if it spells one."""
+    by_name = {kind.__name__: _PLAIN[kind] for kind in (bool, int, float, complex, str)}
+    by_name["None"] = _PLAIN[None]
+    items = []
+    for word in re.split(r"\s+or\s+|\s*\|\s*", typestr.strip()):
+        match = re.fullmatch(r"(?:list|tuple) of (\w+?)s?|tuple\[(\w+), *\.\.\.\]", word)
+        item = by_name.get(match[1] or match[2] if match else word)
+        if item is None:
+            return None
+        items.append(Type("sequence", (item,)) if match else item)
+    return items[0] if len(items) == 1 else Type("union", tuple(items))
+
+
+def is_integer(type: Type) -> bool:
+    if type.kind == "literal":
+        return all(isinstance(choice, int) for choice in type.choices)
+    return type.kind == "int"
+
+
+def _printable(value: object) -> bool:
+    """Whether the value can be written as source text in UTF-8."""
+    if isinstance(value, str):
+        return not re.search("[\ud800-\udfff]", value)
+    return not isinstance(value, int) or value.bit_length() <= 4096
+
+
+def _kinds(type: Type) -> Iterator[str]:
+    yield type.kind
+    for item in type.items:
+        yield from _kinds(item)
+
+
+def _numbers(value: Constant) -> Iterator[float]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _numbers(item)
+    elif isinstance(value, (int, float)) and not isinstance(value, bool):
+        yield value

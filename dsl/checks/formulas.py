@@ -1,0 +1,186 @@
+"""`grad`: derivative formulas, and the values that each needs saved."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from ..diagnostics import Problem, counted
+from ..model import Formula, Operator
+from . import prose
+from .arguments import Arguments, Given, Refused, read_all
+from .code import Scope, Snippet, calls
+from .interface import check_output_count, input_names, output_count
+from .names import reserved
+
+_METADATA = ("shape", "dtype", "ndim")
+
+
+def read_differentiability(given: Given, op: Operator) -> tuple[bool, ...]:
+    flags = given.each(Given.flag)
+    check_output_count(given, op, len(flags), "flag")
+    if "inplace" in op.variants and not all(flags):
+        message = "output_differentiability holds False, but the operator has an in-place variant"
+        help = "the destination would lose its gradient: drop 'inplace' or the False"
+        given.report(Problem.BAD_GRADIENT, message, help)
+    return flags
+
+
+def with_formulas(op: Operator, arguments: Arguments, scope: Scope) -> Operator:
+    reader = _Reader(op, arguments, scope)
+    formulas = arguments.read("grad", reader.read, None)
+    differentiable = op.differentiable
+    if differentiable is None and reader.spelling == "grad" and (output_count(op) or 0) > 1:
+        differentiable = tuple(i == 0 for i in range(output_count(op) or 0))
+    return replace(op, formulas=formulas, differentiable=differentiable)
+
+
+class _Reader:
+    """Reads one operator's formulas, which must spell the incoming gradient in one way."""
+
+    def __init__(self, op: Operator, arguments: Arguments, scope: Scope) -> None:
+        self.op = op
+        self.arguments = arguments
+        self.scope = scope
+        self.spelling: str | None = None
+        self.count = output_count(op)
+        self.seen: set[str] = set()
+        outputs = [each.name for each in op.outputs]
+        lone = len(outputs) <= 1 and (self.count or 1) == 1
+        self.named = [f"grad_{name}" for name in outputs]
+        self.arrays = [each.name for each in op.inputs] + outputs
+        self.arrays += ["result"] * (lone and "result" not in self.arrays)
+        self.names = [
+            *self.arrays,
+            *(each.name for each in op.fields),
+            "grad",
+            "grads",
+            *self.named,
+        ]
+
+    def read(self, given: Given) -> tuple[Formula, ...]:
+        if not isinstance(given.value, dict):
+            first = self.op.inputs[0].name if self.op.inputs else "x"
+            raise given.mistyped("a dict of formulas by input", f"write {{{first!r}: formula}}")
+        if any(value is not None for value in given.value.values()):
+            for each in (*self.op.inputs, *self.op.fields):
+                if each.name in ("grad", "grads", "result"):
+                    message = (
+                        f"an input or field cannot be called {each.name!r}: "
+                        "in the operator's formulas that name has a meaning of its own"
+                    )
+                    span = each.location, len(each.name) + 2
+                    self.arguments.add(Problem.RESERVED_NAME, message, "choose another name", span)
+                    self.names = list(dict.fromkeys(self.names))
+        return read_all(given.entries(), lambda entry: self._formula(*entry))
+
+    def _formula(self, key: Given, value: Given) -> Formula:
+        try:
+            inputs = input_names(key, self.op, self.seen)
+        except Refused:
+            inputs = ()  # the formula may hold mistakes of its own
+        given, note, _ = prose.documented(value)
+        if given.value is None:
+            return Formula(inputs, None, note=note)
+        if not isinstance(given.value, str):
+            raise given.mistyped("a formula in a string, or None")
+        snippet = Snippet(given, f"the formula for {key.value!r}", "eval")
+        if not self.arguments.sound("inputs", "params", "returns", "outputs"):
+            raise Refused
+        self._check_form(snippet, inputs)
+        free = snippet.parsed.free
+        if "result" in free and "result" not in self.names:
+            message = f"{snippet.what} names 'result', but there are several outputs"
+            given.report(Problem.BAD_GRADIENT, message, "use the names in returns", "result")
+        code = self.scope.resolve(snippet, [*self.names, "result"])
+        reads = tuple(name for name in dict.fromkeys(self.names) if name in free)
+        for name in reads:
+            if self.names.count(name) > 1:
+                reserved(given, "an output", name.removeprefix("grad_"), f"{name!r} is ambiguous")
+            elif name in ("grad", "grads", *self.named):
+                self._check_gradient(snippet, name)
+        self._check_no_writes(snippet, code.operators)
+        return Formula(inputs, code, reads, self._saves(snippet, code.operators), note)
+
+    def _refuse(self, snippet: Snippet, problem: str, help: str, word: str = "") -> None:
+        snippet.given.report(Problem.BAD_GRADIENT, f"{snippet.what} {problem}", help, word)
+
+    def _check_form(self, snippet: Snippet, inputs: tuple[str, ...]) -> None:
+        top = snippet.parsed.nodes[1]
+        if any(isinstance(node, ast.NamedExpr) for node in snippet.parsed.nodes):
+            self._refuse(snippet, "assigns a name", "move shared work into an operator")
+        for each in self.op.inputs:
+            if each.shape_only and each.name in inputs:
+                self._refuse(snippet, f"is for {each.name!r}, which is shape_only", "remove it")
+        variadic = any(each.variadic and (each.name,) == inputs for each in self.op.inputs)
+        if isinstance(top, (ast.Tuple, ast.List)) and inputs and not variadic:
+            spread = any(isinstance(item, ast.Starred) for item in top.elts)
+            if not spread and (len(top.elts) != len(inputs) or len(inputs) == 1):
+                problem = f"gives a tuple of {len(top.elts)} for {counted(len(inputs), 'input')}"
+                self._refuse(snippet, problem, "give one gradient for each input in the key")
+
+    def _check_gradient(self, snippet: Snippet, name: str) -> None:
+        spelling = name if name in ("grad", "grads") else "grad_NAME"
+        self.spelling = self.spelling or spelling
+        if spelling != self.spelling:
+            problem = f"uses {name}, but the operator already uses {self.spelling}"
+            self._refuse(snippet, problem, "use only one of grad, grads[i] and grad_NAME", name)
+        flags = self.op.differentiable
+        if name == "grads":
+            for node in snippet.parsed.nodes:
+                if isinstance(node, ast.Subscript) and getattr(node.value, "id", "") == name:
+                    self._check_index(snippet, ast.unparse(node.slice))
+        elif name != "grad":
+            self._check_differentiable(snippet, name, self.named.index(name))
+        elif self.count is None:
+            problem = "uses bare grad, but the outputs are variadic"
+            self._refuse(snippet, problem, f"use grads or {self.named[-1]}", name)
+        elif flags is not None and sum(flags) != 1:
+            problem = f"uses bare grad, but {counted(sum(flags), 'output')} are differentiable"
+            help = "use grads[i] or grad_NAME, or mark exactly one output as differentiable"
+            self._refuse(snippet, problem, help, name)
+
+    def _check_index(self, snippet: Snippet, index: str) -> None:
+        if self.count is None or not index.removeprefix("-").isdecimal():
+            return
+        if -self.count <= int(index) < self.count:
+            self._check_differentiable(snippet, f"grads[{index}]", int(index))
+        else:
+            problem = f"uses grads[{index}], but the operator has {counted(self.count, 'output')}"
+            self._refuse(snippet, problem, f"the last is grads[{self.count - 1}]", "grads")
+
+    def _check_differentiable(self, snippet: Snippet, name: str, position: int) -> None:
+        if self.op.differentiable and not self.op.differentiable[position]:
+            problem = f"uses {name}, but that output is marked as not differentiable"
+            self._refuse(snippet, problem, "remove it, or change output_differentiability", name)
+
+    def _check_no_writes(self, snippet: Snippet, operators: tuple[str, ...]) -> None:
+        help = "a formula must not change the incoming gradient or a saved value"
+        for name in operators:
+            if self.scope.operators[name].name != name:
+                self._refuse(snippet, f"uses the in-place variant {name}", help, name)
+        for call, name in calls(snippet, operators):
+            if "out" in self.scope.operators[name].variants:
+                if any(keyword.arg == "out" for keyword in call.keywords):
+                    self._refuse(snippet, f"calls {name} with out=", help, name)
+
+    def _saves(self, snippet: Snippet, operators: tuple[str, ...]) -> tuple[str, ...]:
+        """The arrays that are named anywhere but where only their shape and dtype are read."""
+        nodes = snippet.parsed.nodes
+        light = {
+            node.value
+            for node in nodes
+            if isinstance(node, ast.Attribute) and node.attr in _METADATA
+        }
+        for call, name in calls(snippet, operators):
+            inputs = self.scope.operators[name].inputs
+            shape_only = {each.name for each in inputs if each.shape_only}
+            light.update(each.value for each in call.keywords if each.arg in shape_only)
+            for each, argument in zip(inputs, call.args, strict=False):
+                if isinstance(argument, ast.Starred):
+                    break
+                if each.shape_only:
+                    light.add(argument)
+        needed = {node.id for node in nodes if isinstance(node, ast.Name) and node not in light}
+        needed &= snippet.parsed.free
+        return tuple(name for name in dict.fromkeys(self.arrays) if name in needed)

@@ -1,0 +1,123 @@
+"""The callables of a declaration, and whether they take what they will be called with."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from ..diagnostics import Problem, counted
+from ..evaluate import role
+from ..model import ImportedCallable, Kernel, Operator, SpecCallable
+from .arguments import Given, read_all, shown
+
+BACKENDS = ("default", "numpy", "torch", "jax", "dask")
+
+
+def read_kernels(given: Given, op: Operator, file: str) -> tuple[Kernel, ...]:
+    def read(item: Given, backend: Any) -> Kernel:
+        if isinstance(item.value, str):
+            return Kernel(backend or "default", _imported(item, file), None)
+        if not callable(item.value):
+            raise item.mistyped('a callable or "module:function"')
+        signature = _signature(item.value)
+        portable = signature is not None and "xp" in signature.parameters
+        _check_call(item, op, signature, "kernel", ["xp"] * portable)
+        function = SpecCallable(file, op.name, role("kernel", backend))
+        return Kernel(backend or "default", function, portable)
+
+    if not isinstance(given.value, dict):
+        return (read(given, None),)
+    return read_all(
+        given.entries(), lambda entry: read(entry[1], entry[0].choice("backend", BACKENDS))
+    )
+
+
+def read_rule(
+    given: Given, op: Operator, file: str, keyword: str, position: int | None = None
+) -> SpecCallable:
+    """A function of the inputs' shapes or dtypes, and the fields."""
+    _check_call(given, op, _signature(given.value), f"{keyword} function", [])
+    return SpecCallable(file, op.name, role(keyword, position))
+
+
+def read_samples(given: Given, op: Operator, file: str) -> SpecCallable:
+    if not callable(given.value):
+        raise given.mistyped("a function (rng) that yields (inputs, fields) pairs")
+    if problem := _mismatch(_signature(given.value), 1, ()):
+        message = f"samples is called as samples(rng), but {problem}"
+        given.report(Problem.CALLABLE_MISMATCH, message, "give it the one parameter rng")
+    return SpecCallable(file, op.name, role("samples"))
+
+
+def _imported(given: Given, file: str) -> ImportedCallable:
+    module, _, function = given.string().partition(":")
+    if not all(part.isidentifier() for part in f"{module}.{function}".split(".")):
+        help = 'write "module:function"'
+        if "." in module and not function:
+            help = f"write {shown(':'.join(module.removesuffix('.py').rsplit('.', 1)))}"
+        raise given.mistyped('a callable or "module:function"', help)
+    return ImportedCallable(file, given.value)
+
+
+def _signature(function: Any) -> inspect.Signature | None:
+    if type(function).__name__ == "ufunc":  # a further argument would be taken for `out`
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        inputs = [inspect.Parameter(f"x{i + 1}", kind) for i in range(function.nin)]
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+            for name in ("dtype", "casting", "order", "axes", "axis", "keepdims")
+        ]
+        return inspect.Signature(inputs + keywords)
+    try:
+        # A decorator may give the function that it wraps other arguments than its own.
+        signature = inspect.signature(function, follow_wrapped=False)
+        kinds = [parameter.kind.name for parameter in signature.parameters.values()]
+        passes_all = kinds == ["VAR_POSITIONAL", "VAR_KEYWORD"]
+    except (TypeError, ValueError):
+        passes_all = True
+    try:
+        return inspect.signature(function) if passes_all else signature
+    except (TypeError, ValueError):
+        return None
+
+
+def _check_call(
+    given: Given, op: Operator, signature: inspect.Signature | None, what: str, extra: list[str]
+) -> None:
+    arguments = given.owner
+    reshaped = ("body", "canonize_input_vars", "canonize_input_vars_args", "has_out_dtype")
+    if not arguments.sound("inputs", "params") or any(map(arguments.has, reshaped)):
+        return
+    if op.dialect and any(param.struct != "Empty" for param in op.dialect.params):
+        return
+    keywords = [*(field.name for field in op.fields), *extra]
+    variadic = any(each.variadic for each in op.inputs)
+    if problem := _mismatch(signature, len(op.inputs) - variadic, keywords, variadic):
+        inputs = ["*" * each.variadic + each.name for each in op.inputs]
+        starred = ["*"] * (bool(keywords) and not variadic)
+        help = f"give it the parameters ({', '.join([*inputs, *starred, *keywords])})"
+        given.report(Problem.CALLABLE_MISMATCH, f"the {what} does not fit: {problem}", help)
+
+
+def _mismatch(
+    signature: inspect.Signature | None, count: int, keywords: Sequence[str], more: bool = False
+) -> str | None:
+    """Why a call with `count` positional arguments, or `more`, and `keywords` would fail."""
+    if signature is None:
+        return None
+    parameters = signature.parameters.values()
+    if more:
+        if not any(each.kind is each.VAR_POSITIONAL for each in parameters):
+            return "it has no *parameter for the variadic input"
+        positional = sum(each.kind < each.VAR_POSITIONAL for each in parameters)
+        count = max(count, positional)
+    try:
+        signature.bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError as error:
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            for keyword in keywords:
+                if keyword not in signature.parameters:
+                    return f"it has no parameter for the field {keyword!r}"
+        return f"it is called with {counted(count, 'positional argument')} ({error})"
+    return None

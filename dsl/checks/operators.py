@@ -1,0 +1,229 @@
+"""One declaration, read in two passes: by itself, and then among the build's other operators."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from .. import vocabulary
+from ..diagnostics import Problem
+from ..model import Field, Operator, StructParam
+from . import dialect, prose
+from .arguments import Arguments, Form, Given, Refused, Report, Site, shown
+from .code import Scope, Snippet
+from .dtypes import read_dtypes, read_out_dtype
+from .fields import read_field
+from .formulas import read_differentiability, with_formulas
+from .inputs import annotate_inputs, read_inputs
+from .interface import read_outputs, read_variants
+from .kernels import read_kernels, read_samples
+from .names import Namespace, identifier, reserved
+from .shapes import read_shape
+from .structs import Structs
+
+_SHARED = (
+    *("inputs", "params", "returns", "body", "desc", "examples", "see_also", "since"),
+    *("deprecated", "domain", "samples", "has_out_dtype"),
+)
+_PRIMITIVE = (
+    *("kernel", "shape", "dtypes", "out_dtype", "grad", "output_differentiability", "variants"),
+    *("view", "side_effect", "shape_only", "pyname", "version", "outputs"),
+    *("canonize_input_vars", "canonize_input_vars_args"),
+)
+_RAW = ("inputs_cvt", "local_defs", "have_config")
+_FORMS = {
+    "decl_opr": Form(("name",), _SHARED + _PRIMITIVE, ("name", "inputs")),
+    "decl_raw_opr": Form(("name",), _SHARED + _RAW, ("name", "inputs")),
+}
+
+# The operators whose behaviour the runtime supplies, with their inputs.
+UTILITY: Mapping[str, tuple[str, ...]] = {
+    "assert_equal": ("expect", "get"),
+    "callback_injector": ("src", "cb"),
+    "identity": ("src",),
+    "mark_no_broadcast_elemwise": ("src",),
+    "persistent_output_storage": ("inp",),
+    "require_input_dynamic_storage": ("inp",),
+    "set_grad": ("src", "grad_getter"),
+    "shape_hint": ("input", "shape", "is_const"),
+    "timestamp": ("input", "dest", "dest_off"),
+    "virtual_dep": ("symvars",),
+    "virtual_loss": ("ys", "y_grads"),
+}
+
+
+class Declaration:
+    """A call of `decl_opr` or `decl_raw_opr`. `named` is None if it has no usable name."""
+
+    def __init__(
+        self, call: vocabulary.Call, spec: Site, group: str, structs: Structs, report: Report
+    ) -> None:
+        self.file = spec.source.file
+        self.structs = structs
+        raw = call.function == "decl_raw_opr"
+        name = call.args[0] if call.args else call.keywords.get("name")
+        subject = f"operator {shown(name)}" if isinstance(name, str) else ""
+        escaped = dialect.is_dialect_file(self.file)
+        self.arguments = Arguments(call, _FORMS[call.function], report, subject, spec, escaped)
+        self.named: Given | None = None
+        self.op = self._read_rules(self._read_interface(call, group, raw))
+
+    @property
+    def sound(self) -> bool:
+        """Whether calls of the operator can be judged."""
+        return self.arguments.sound("inputs", "params", "variants") and self._valid_signature
+
+    def _read_interface(self, call: vocabulary.Call, group: str, raw: bool) -> Operator:
+        arguments = self.arguments
+        name = declared_name = ""
+        with suppress(Refused):
+            declared_name = arguments.require("name", Given.string)
+            named = "pyname" if arguments.has("pyname") else "name"
+            name = arguments.require(named, Given.string)
+            name = name if raw or named == "pyname" else vocabulary.camel2underscore(name)
+            self.named = arguments.given[named]
+            identifier(self.named, "operator", name)
+            if name == "params":
+                reserved(self.named, "an operator", name, "that module holds the package's structs")
+
+        findings = arguments.report.count
+        parameters = Namespace()
+        inputs = ()
+        with suppress(Refused):
+            inputs = arguments.require("inputs", lambda it: read_inputs(it, parameters, raw=raw))
+        params = arguments.read("params", lambda given: self._read_params(given, parameters), ())
+        literal = arguments.given["name"].literal() if "name" in arguments.given else None
+        op = Operator(
+            name,
+            declared_name,
+            group,
+            (literal[0] if literal else arguments.sites[0]).span()[0],
+            raw,
+            inputs,
+            tuple(each for each in params if isinstance(each, Field)),
+            arguments.read("returns", read_outputs, ()),
+        )
+        self._check_positional_fields(op)
+        self._valid_signature = arguments.report.count == findings
+        if arguments.has("shape_only") or arguments.has("domain"):
+            op = replace(op, inputs=annotate_inputs(arguments, op))
+        self.body = arguments.read("body", lambda given: Snippet(given, "the body", "exec"), None)
+        struct_params = [each for each in params if isinstance(each, StructParam)]
+        self.dialect = dialect.read(
+            op, arguments, self.body, struct_params, self.structs, self.file
+        )
+        return replace(op, dialect=self.dialect.record) if self.dialect else op
+
+    def _read_params(self, given: Given, parameters: Namespace) -> tuple[Field | StructParam, ...]:
+        def read(item: Given) -> Field | StructParam:
+            if isinstance(item.value, vocabulary.Field):
+                return read_field(item, parameters)
+            if isinstance(item.value, (list, tuple)):
+                return dialect.read_struct_param(item, parameters, self.structs)
+            raise item.mistyped("a Field, or a pair (argument, struct)", "write Field(name, type)")
+
+        if isinstance(given.value, str):
+            return (dialect.read_struct_param(given, parameters, self.structs),)
+        return given.each(read)
+
+    def _check_positional_fields(self, op: Operator) -> None:
+        optional = next((each.name for each in op.inputs if each.default is not None), None)
+        for field in (field for field in op.fields if field.positional):
+            if op.inputs and op.inputs[-1].variadic:
+                problem = f"cannot follow the variadic input {op.inputs[-1].name!r}"
+            elif field.required and optional:
+                problem = f"has no default, but follows {optional!r}, which has one"
+            else:
+                optional = optional if field.required else field.name
+                continue
+            message = f"the positional field {field.name!r} {problem}"
+            span = field.location, len(field.name) + 2
+            self.arguments.add(Problem.PARAMETER_ORDER, message, "remove positional=True", span)
+
+    def _read_rules(self, op: Operator) -> Operator:
+        read, file = self.arguments.read, self.file
+        if variants := read("variants", lambda given: read_variants(given, op), ()):
+            op = replace(op, variants=variants)
+        inputs = tuple(each.name for each in op.inputs)
+        own_behaviour = self.arguments.has("body" if op.raw else "kernel")
+        if self.arguments.has("view") and not op.inputs and self.arguments.sound("inputs"):
+            read("view", _refuse_view, None)
+        return replace(
+            op,
+            bound=not own_behaviour
+            and UTILITY.get(op.name) in (inputs, inputs + tuple(each.name for each in op.fields)),
+            kernels=read("kernel", lambda given: read_kernels(given, op, file), ()),
+            shape=read("shape", lambda given: read_shape(given, op, file), None),
+            dtypes=read("dtypes", lambda given: read_dtypes(given, op), ()),
+            out_dtype=read("out_dtype", lambda given: read_out_dtype(given, op, file), None),
+            differentiable=read(
+                "output_differentiability", lambda given: read_differentiability(given, op), None
+            ),
+            view=read("view", Given.flag, False),
+            side_effect=read("side_effect", Given.flag, False),
+            samples=read("samples", lambda given: read_samples(given, op, file), None),
+            desc=read("desc", prose.description, None),
+            examples=read("examples", prose.doctest, None),
+            version=read("version", Given.natural, None),
+            since=read("since", _read_line, None),
+            deprecated=read("deprecated", _read_line, None),
+        )
+
+    def link(self, scope: Scope, declared_names: Mapping[str, str]) -> Operator:
+        """The operator, with its code and its references checked against `scope`."""
+        op, arguments = self.op, self.arguments
+        if arguments.has("grad"):
+            op = with_formulas(op, arguments, scope)
+        if arguments.has("see_also"):
+            see_also = arguments.read(
+                "see_also", lambda it: it.each(lambda one: _related(one, scope, declared_names)), ()
+            )
+            op = replace(op, see_also=tuple(dict.fromkeys(see_also)))
+        if not arguments.sound("inputs", "params", "body", "local_defs"):
+            return op
+        local = [each.name for each in (*op.inputs, *op.fields)]
+        if self.dialect:
+            local += self.dialect.names()
+            op = replace(op, dialect=self.dialect.link(scope, local))
+        if self.body:
+            _check_assignments(self.body, local, op.raw)
+            op = replace(op, body=scope.resolve(self.body, local))
+        return op
+
+
+def _check_assignments(body: Snippet, local: list[str], raw: bool) -> None:
+    if raw and "output" not in body.parsed.bound:
+        help = "end it with a statement such as 'output = ...'"
+        body.given.report(Problem.NO_OUTPUT, "the body never sets 'output'", help)
+    for node in body.early_reads(local):
+        message = f"the body reads its own variable {node.id!r} before it sets it"
+        help = "assigning to a name hides an operator of that name: rename the variable"
+        body.report(node.lineno, Problem.UNKNOWN_NAME, message, help, node.id)
+
+
+def _related(given: Given, scope: Scope, declared_names: Mapping[str, str]) -> str:
+    name = given.string()
+    op = scope.operators.get(name) or scope.operators.get(declared_names.get(name, ""))
+    if op is None:
+        if given.owner.report.may_be_skipped(name):
+            raise Refused
+        public = [each for each in scope.operators if not each.startswith("_")]
+        raise given.unknown("operator", name, public, "name one of this build or of opdsl.ops")
+    if not op.public:
+        message = f"see_also names {name!r}, which is private and so has no page"
+        raise given.refuse(Problem.WRONG_VALUE, message, "remove it")
+    return op.name
+
+
+def _refuse_view(given: Given) -> None:
+    if given.flag():
+        message = "view=True, but there is no input whose memory the result could share"
+        given.report(Problem.WRONG_VALUE, message, "remove view")
+
+
+def _read_line(given: Given) -> str:
+    if not isinstance(given.value, str) or not given.string().strip():
+        example = "'1.2'" if given.label == "since" else "'Use g instead.'"
+        raise given.mistyped("some text", f"write it like {given.label}={example}")
+    return prose.dedent(given.string())

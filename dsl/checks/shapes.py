@@ -1,0 +1,121 @@
+"""`shape`: "elementwise", a signature or a function."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from typing import Literal
+
+from ..diagnostics import Problem, closest, counted, suggest
+from ..model import Dimensions, Operator, Signature, SpecCallable
+from .arguments import Given, Refused, shown
+from .code import parse
+from .fields import is_integer
+from .interface import check_output_count, output_count
+from .kernels import read_rule
+
+_EXAMPLE = "a signature reads like '(..., m, k), (..., k, n) -> (..., m, n)'"
+_ARITHMETIC = (
+    *(ast.Expression, ast.Name, ast.Load, ast.BinOp, ast.UnaryOp),
+    *(ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub),
+)
+
+
+def read_shape(
+    given: Given, op: Operator, file: str
+) -> Literal["elementwise"] | Signature | SpecCallable:
+    if callable(given.value):
+        return read_rule(given, op, file, "shape")
+    if not isinstance(given.value, str):
+        raise given.mistyped("'elementwise', a signature or a function", _EXAMPLE)
+    if given.value != "elementwise":
+        return _read_signature(given, op)
+    if not op.inputs and given.owner.sound("inputs"):
+        raise _refuse(given, "is 'elementwise', but there is no input", "give a function")
+    return "elementwise"
+
+
+def _refuse(given: Given, problem: str, help: str = _EXAMPLE, word: str = "") -> Refused:
+    return given.refuse(Problem.BAD_SHAPE, f"the shape {problem}", help, word)
+
+
+def _read_signature(given: Given, op: Operator) -> Signature:
+    text = " ".join(given.string().split())
+    if text.count("->") != 1:
+        help = "did you mean 'elementwise'?" if closest(text, ["elementwise"]) else _EXAMPLE
+        raise _refuse(given, f"{shown(text)} is not a signature with one '->'", help)
+    inputs, outputs = (_groups(given, side) for side in text.split("->"))
+    arguments = given.owner
+    if arguments.sound("inputs") and len(inputs) != len(op.inputs):
+        found, needed = counted(len(inputs), "group"), counted(len(op.inputs), "input")
+        problem = f"has {found} before '->', but the operator has {needed}"
+        raise _refuse(given, problem, "write one group for each input; () is a scalar")
+    if output_count(op) is None:
+        raise _refuse(given, "cannot tell how many outputs there are", "give a function")
+    check_output_count(given, op, len(outputs), "output group")
+
+    fields = {field.name: field for field in op.fields}
+    bound = [size for group in inputs for size in group.core if not size.isdigit()]
+    for size in bound:
+        if not size.isidentifier() or keyword.iskeyword(size):
+            problem = f"has {shown(size)} in an input, where only a name or a number may stand"
+            raise _refuse(given, problem, "only outputs may do arithmetic")
+        if size in fields:
+            problem = f"has an input dimension {size!r}, which is also a field's name"
+            raise _refuse(given, problem, "rename the dimension", size)
+    if any(group.leading for group in outputs) and not any(group.leading for group in inputs):
+        raise _refuse(given, "has '...' in an output, but in no input")
+    known = [*bound, *(name for name, field in fields.items() if is_integer(field.type))]
+    for size in (size for group in outputs for size in group.core):
+        for name in sorted(parse(size, "eval").free):
+            if name in known or not arguments.sound("params"):
+                continue
+            if name in fields:
+                problem = f"uses the field {name!r}, which is not always an int"
+                raise _refuse(given, problem, "give a function", name)
+            help = suggest(name, known, "use a dimension of an input, or an integer field")
+            raise _refuse(given, f"has a dimension {name!r} that no input binds", help, name)
+    return Signature(text, inputs, outputs)
+
+
+def _groups(given: Given, side: str) -> tuple[Dimensions, ...]:
+    groups = []
+    for group in _split(side):
+        if not (group.startswith("(") and group.endswith(")")):
+            raise _refuse(given, f"has {shown(group)} where a group in parentheses belongs")
+        sizes = _split(group[1:-1])
+        leading = sizes[:1] == ["..."]
+        groups.append(Dimensions(leading, tuple(_size(given, size) for size in sizes[leading:])))
+    return tuple(groups)
+
+
+def _split(text: str) -> list[str]:
+    """At the commas outside parentheses. The last may have nothing after it."""
+    parts, depth, start = [], 0, 0
+    for match in re.finditer(r"[(),]", text):
+        depth += {"(": 1, ")": -1, ",": 0}[match[0]]
+        if match[0] == "," and depth == 0:
+            parts.append(text[start : match.start()].strip())
+            start = match.end()
+    return parts + [last] if (last := text[start:].strip()) else parts
+
+
+def _size(given: Given, text: str) -> str:
+    if text == "...":
+        raise _refuse(given, "has '...' after another dimension", "'...' comes first in a group")
+    try:
+        parsed = parse(text, "eval")
+    except SyntaxError as error:
+        raise _refuse(
+            given, f"has a dimension {shown(text)} that is invalid: {error.msg}"
+        ) from None
+    for node in parsed.nodes:
+        if not (
+            type(node.value) is int if isinstance(node, ast.Constant) else type(node) in _ARITHMETIC
+        ):
+            help = "a dimension is made of names, whole numbers and + - * // % **"
+            raise _refuse(given, f"has a dimension {shown(text)} that is not an integer", help)
+    if not parsed.free and text.startswith("-"):
+        raise _refuse(given, f"has the negative dimension {text}", "for any size, give a function")
+    return parsed.normalised

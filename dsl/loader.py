@@ -1,0 +1,328 @@
+"""Specs in; a registry and every finding out."""
+
+from __future__ import annotations
+
+import ast
+import gc
+import itertools
+import linecache
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from types import CodeType, ModuleType
+
+from . import diagnostics, sources
+from .checks import Spec, check
+from .checks.arguments import Report
+from .diagnostics import Diagnostic, Problem, suggest
+from .evaluate import Evaluator, compile_statement
+from .model import ImportedCallable, Location, Registry
+from .registry_json import builtin_registry
+from .sources import Source, Unusable
+from .vocabulary import WORDS, Call
+
+BUILTIN_PACKAGE = "opdsl.ops"
+
+_loads = itertools.count()
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a load found. `registry` is None if any finding is an error.
+
+    `paths` and `texts` give each file that was read by its key in the registry.
+    """
+
+    registry: Registry | None
+    diagnostics: list[Diagnostic]
+    paths: dict[str, Path]
+    texts: Mapping[str, Sequence[str]]
+
+    def render(self, diagnostic: Diagnostic, *, colour: bool = False) -> str:
+        at = diagnostic.location
+        lines = self.texts.get(at.file, ()) if at else ()
+        line = lines[at.line - 1] if at and 0 < at.line <= len(lines) else None
+        return diagnostics.render(diagnostic, at and self._shown(at.file), line, colour=colour)
+
+    def as_json(self, diagnostic: Diagnostic) -> dict[str, object]:
+        at = diagnostic.location
+        return {
+            "code": str(diagnostic.code),
+            "severity": diagnostic.severity,
+            "message": diagnostic.message,
+            "help": diagnostic.help,
+            "file": at and self._shown(at.file),
+            "line": at and at.line,
+            "column": at and at.column,
+        }
+
+    def _shown(self, file: str) -> str:
+        path = self.paths.get(file, Path(file))
+        return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def load(
+    paths: Sequence[Path],
+    *,
+    package: str,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Loaded:
+    """Evaluates and checks the specs at `paths`, which are to become `package`."""
+    report = Report()
+    progress = progress or (lambda stage, done, total: None)
+
+    def unreadable(error: OSError) -> None:
+        message = f"cannot search {error.filename}: {error.strerror}"
+        report.add(Diagnostic(Problem.UNREADABLE, message, None, "check its permissions"))
+
+    root, files = sources.discover(paths, unreadable)
+    if not files:
+        message = f"there is no spec in {', '.join(map(str, paths))}"
+        help = "a spec is a .py or .oprdecl file whose name starts with neither '_' nor '.'"
+        report.add(Diagnostic(Problem.NO_SPECS, message, None, help))
+
+    reader = _Reader(root, report)
+    with _contained(reader.prefix):
+        specs = []
+        for done, file in enumerate(files, 1):
+            specs += reader.spec(file)
+            progress("reading specs", done, len(files))
+        builtins = {} if package == BUILTIN_PACKAGE else builtin_registry().ops
+        registry = check(specs, builtins, report, progress)
+        reader.carry_helpers(registry)
+
+    found = report.findings()
+    texts = dict(sorted(reader.texts.items()))
+    failed = any(diagnostic.severity == "error" for diagnostic in found)
+    return Loaded(
+        None if failed else replace(registry, sources=texts),
+        found,
+        {file: root / file for file in sorted({*files, *reader.parsed})},
+        {file: text.split("\n") for file, text in texts.items()},
+    )
+
+
+@contextmanager
+def _contained(prefix: str) -> Iterator[None]:
+    """Undoes what running specs does to the process, and sends what they print to stderr."""
+
+    def forget_modules() -> None:
+        for name in [name for name in sys.modules if name.startswith(f"{prefix}.")]:
+            del sys.modules[name]
+
+    def flush() -> None:
+        with suppress(AttributeError, OSError, ValueError):
+            sys.__stdout__.flush()  # type: ignore[union-attr]
+
+    with ExitStack() as undo:
+        undo.callback(forget_modules)
+        undo.callback(os.chdir, os.getcwd())
+        undo.enter_context(redirect_stdout(sys.stderr))
+        with suppress(OSError):  # a child process or C code writes to the descriptor
+            flush()
+            stdout = os.dup(1)
+            undo.callback(os.close, stdout)
+            undo.callback(os.dup2, stdout, 1)
+            undo.callback(flush)
+            os.dup2(2, 1)
+        if gc.isenabled():  # syntax trees make no garbage, yet would set off many collections
+            gc.disable()
+            undo.callback(gc.enable)
+        yield
+
+
+class _Reader(Evaluator):
+    """Runs specs one statement at a time, and goes on after one that fails."""
+
+    def __init__(self, root: Path, report: Report) -> None:
+        super().__init__(root, f"_opdsl_specs_{next(_loads)}")
+        self.report = report
+        self.texts: dict[str, str] = {}
+        self.parsed: dict[str, Source | Unusable] = {}
+        self._spec = ""
+
+    def spec(self, file: str) -> list[Spec]:
+        self._spec = file
+        try:
+            return [Spec(self._source(file), self.run(file))]
+        except Unusable:
+            self.report.skipped(self.texts.get(file, ""))
+            return []
+
+    def execute(self, module: ModuleType, file: str) -> list[Call]:
+        declared = super().execute(module, file)
+        if file != self._spec:
+            for call in declared:
+                message = f"the helper {file} calls {call.function} when it is imported"
+                help = "move the call to a spec, or into a function that a spec calls"
+                at, width = self.report.sites(call)[0].span()
+                self.report.add(Diagnostic(Problem.DECLARED_IN_HELPER, message, at, help, width))
+                self.report.skipped(self.texts[file])
+        return declared
+
+    def run_statements(self, module: ModuleType, file: str) -> None:
+        source = self._source(file)
+        code: CodeType | None = None
+        spoilt: set[str] = set()  # names that a failed statement would have bound or changed
+        for statement in source.tree.body:
+            try:
+                code = compile_statement(statement, self.root / file, code)
+                exec(code, vars(module))
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                if file != self._spec:
+                    raise
+                if not _follows_from(error, spoilt):
+                    self.report.add(self._failure(error, source, statement))
+                spoilt |= _bound_by(statement)
+                lines = source.lines[statement.lineno - 1 : statement.end_lineno]
+                self.report.skipped("\n".join(lines))
+
+    def carry_helpers(self, registry: Registry) -> None:
+        """Reads the helpers that only a kernel imports, or that a "module:function" names."""
+        wanted = [
+            (PurePosixPath(kernel.function.file).parent, kernel.function.target.partition(":")[0])
+            for op in registry.ops.values()
+            for kernel in op.kernels
+            if isinstance(kernel.function, ImportedCallable)
+        ]
+        for source in self.parsed.values():
+            if isinstance(source, Source):
+                wanted += _imports(source)
+        seen = set()
+        for folder, name in wanted:  # grows as helpers are read
+            if (folder, name) in seen or not self.is_helper(folder, name):
+                continue
+            seen.add((folder, name))
+            for parts in itertools.accumulate([part] for part in name.split(".")):
+                file = self.find(folder.joinpath(*parts))
+                if file is not None and str(file) not in self.parsed:
+                    with suppress(Unusable):
+                        wanted += _imports(self._source(str(file)))
+
+    def _source(self, file: str) -> Source:
+        if file not in self.parsed:
+            try:
+                self.parsed[file] = self._parse(file)
+            except Unusable as unusable:
+                self.parsed[file] = unusable
+                self.report.add(unusable.diagnostic)
+        source = self.parsed[file]
+        if isinstance(source, Unusable):
+            raise source
+        return source
+
+    def _parse(self, file: str) -> Source:
+        path = self.root / file
+        text = self.texts[file] = sources.read(path, file)
+        linecache.checkcache(str(path))
+        try:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                # Given a real file's name, the parser would read that file for an error's column.
+                source = Source(file, text, ast.parse(text))
+        except SyntaxError as error:
+            raise Unusable(_syntax_error(error, file)) from None
+        except (RecursionError, MemoryError):
+            raise Unusable(_too_deep(Location(file, 1, 1))) from None
+        for warning in caught:
+            at = Location(file, warning.lineno, 1)
+            message = str(warning.message)
+            escape = message.partition("escape sequence '")[2][:-1]
+            at, width = source.find(escape, at, len(source.lines)) or (at, 1)
+            help = "double the backslash, or write a raw string: r'...'" if escape else None
+            self.report.add(Diagnostic(Problem.PYTHON_WARNING, message, at, help, width))
+        self.report.sources[str(path)] = source
+        return source
+
+    def _failure(self, error: BaseException, source: Source, statement: ast.stmt) -> Diagnostic:
+        if isinstance(error, Unusable):
+            return error.diagnostic
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename in self.report.sources
+        ]
+        start = source.location(statement.lineno, statement.col_offset)
+        if not frames:  # it did not compile
+            if isinstance(error, SyntaxError):
+                return _syntax_error(error, source.file)
+            return _too_deep(start)
+        last = frames[-1]
+        at, width = self.report.sources[last.filename].span(
+            last.lineno or 1, last.colno or 0, last.end_lineno, last.end_colno
+        )
+        summary = traceback.format_exception_only(error)[-1].strip()[:500]
+        help = self._advice(error, source) or "building a spec runs it, and this line failed"
+        if len(frames) > 1:
+            help += f" (reached from {source.file}:{frames[0].lineno})"
+        return Diagnostic(Problem.SPEC_RAISED, f"the spec raised {summary}", at, help, width)
+
+    def _advice(self, error: BaseException, source: Source) -> str | None:
+        if isinstance(error, SystemExit):
+            return "a spec runs inside the build, so it must not exit"
+        if isinstance(error, NameError) and error.name:
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            known = [*WORDS, *frame.f_globals, *frame.f_locals]
+            return suggest(error.name, known, f"define or import {error.name!r} first")
+        if isinstance(error, AttributeError) and error.name:
+            return suggest(error.name, dir(error.obj), "check the attribute's name")
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            folder = (self.root / source.file).parent
+            if (folder / f"{error.name}.py").exists():
+                return f"a helper's name starts with '_': rename it _{error.name}.py"
+            helpers = [path.stem for path in folder.glob("_*.py")]
+            return suggest(error.name, helpers, "install it, or put a helper beside the spec")
+        return None
+
+
+def _syntax_error(error: SyntaxError, file: str) -> Diagnostic:
+    at = Location(file, error.lineno or 1, max(error.offset or 1, 1))
+    if error.msg.startswith("too many"):
+        return _too_deep(at)
+    width = (error.end_offset or 0) - at.column if error.end_lineno == at.line else 1
+    help = "a spec must be valid Python"
+    return Diagnostic(Problem.SYNTAX, f"syntax error: {error.msg}", at, help, max(width, 1))
+
+
+def _too_deep(at: Location) -> Diagnostic:
+    message = "the code is nested more deeply than Python's limit"
+    return Diagnostic(Problem.LIMIT, message, at, "give its parts names of their own")
+
+
+def _follows_from(error: BaseException, spoilt: set[str]) -> bool:
+    if isinstance(error, NameError):
+        return error.name in spoilt or "*" in spoilt
+    return False
+
+
+def _bound_by(statement: ast.stmt) -> set[str]:
+    names = set()
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            names.add(node.name)
+    return names
+
+
+def _imports(source: Source) -> list[tuple[PurePosixPath, str]]:
+    """Each module that a file may import, with the folder of the specs that it serves."""
+    here = PurePosixPath(source.file).parent.parts
+    depth = next((i for i, part in enumerate(here) if part.startswith("_")), len(here))
+    found = []
+    for node in source.imports:
+        base: list[str] = []
+        if isinstance(node, ast.ImportFrom):
+            package = here[depth : len(here) + 1 - node.level] if node.level else ()
+            base = [*package, *filter(None, [node.module])]
+        for alias in node.names:
+            found.append((PurePosixPath(*here[:depth]), ".".join([*base, alias.name])))
+    return found
