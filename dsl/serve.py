@@ -1,0 +1,154 @@
+"""`opdsl serve`: the site on the loopback address, rebuilt and reloaded at each save."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import mimetypes
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote
+
+import watchfiles
+
+from .build import build
+from .settings import Settings, SettingsError
+
+_ADDRESS = "127.0.0.1"
+_STATE_PATH = "/.opdsl/state"
+_SCRIPT_PATH = "/.opdsl/reload.js"
+_NO_PAGE = b"<!doctype html><title>Not found</title><body><p>There is no such page.</p></body>"
+
+
+def serve(settings: Settings, *, port: int, echo: Callable[[str], None]) -> None:
+    """Serve until interrupted. Port 0 picks a free one."""
+    try:
+        server = _Server(settings.out / "html", port)
+    except OSError as error:
+        reason = f"cannot listen on {_ADDRESS}:{port}: {error.strerror}"
+        raise SettingsError(f"{reason}; choose another port with --port") from error
+    with server:
+        saves = _saves(settings)
+        next(saves)
+        _rebuild(settings, server, echo)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        echo(f"Serving http://{_ADDRESS}:{server.server_port}/ (Ctrl-C stops)")
+        try:
+            for _ in saves:
+                _rebuild(settings, server, echo)
+        finally:
+            server.shutdown()
+
+
+def _saves(settings: Settings) -> Iterator[None]:
+    """Yields once when the watch is in place, so that no save is missed, then at each change."""
+    # The folder of a lone spec holds its helpers, and sees an editor replace the file.
+    specs = {spec.resolve() for spec in settings.specs}
+    folders = {spec if spec.is_dir() else spec.parent for spec in specs}
+    out = settings.out.resolve()
+    generated = (settings.package_dir.resolve(), out / "docs", out / "html")
+
+    def matters(change: watchfiles.Change, name: str) -> bool:
+        path = Path(name)
+        hidden = path.name.startswith(".") or path.name == "__pycache__"
+        if hidden or any(path.is_relative_to(folder) for folder in generated):
+            return False
+        moved_folder = not path.suffix and not path.is_file() and change != change.modified
+        return (
+            path in specs or path.suffix in (".py", ".oprdecl") or (moved_folder and not ours(path))
+        )
+
+    def ours(path: Path) -> bool:
+        return out.is_relative_to(path) or ".opdsl-" in str(path)
+
+    batches = watchfiles.watch(
+        *folders,
+        watch_filter=matters,
+        recursive=any(spec.is_dir() for spec in specs),
+        rust_timeout=200,
+        yield_on_timeout=True,
+        ignore_permission_denied=True,
+    )
+    next(batches)
+    yield
+    yield from (None for changes in batches if changes)
+
+
+def _rebuild(settings: Settings, server: _Server, echo: Callable[[str], None]) -> None:
+    built = build(settings)
+    findings = "\n\n".join(map(built.loaded.render, built.diagnostics))
+    if findings:
+        echo(findings)
+    server.problems = "" if built.ok else findings
+    if built.ok:
+        server.version = secrets.token_hex(8)
+    echo("Built the site." if built.ok else "The build failed; the last good site stays up.")
+
+
+class _Server(ThreadingHTTPServer):
+    """`version` names the last good build, and `problems` are those of a failed one since."""
+
+    version = "none"
+    problems = ""
+
+    def __init__(self, root: Path, port: int) -> None:
+        super().__init__((_ADDRESS, port), _Handler)
+        self.root = root
+
+    def read(self, name: str) -> bytes | None:
+        """A file of the site. A hidden file is none, nor is one that a link leads out to."""
+        try:
+            root = self.root.resolve()
+            path = (root / name.lstrip("/")).resolve()
+            hidden = any(part.startswith(".") for part in path.relative_to(root).parts)
+            return path.read_bytes() if path.is_file() and not hidden else None
+        except (OSError, ValueError, RuntimeError):
+            return None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
+    def do_GET(self) -> None:
+        path = unquote(self.path.partition("?")[0])
+        version = self.server.version  # taken first, so that a page is never older than its mark
+        # Another site's page can reach a loopback port through a name of its own.
+        host = self.headers.get("Host", _ADDRESS).partition(":")[0].lower()
+        if host not in (_ADDRESS, "localhost"):
+            self._send(HTTPStatus.FORBIDDEN, "text/plain", b"This server is for localhost only.")
+        elif path == _STATE_PATH:
+            state = {"version": version, "problems": self.server.problems}
+            self._send(HTTPStatus.OK, "application/json", json.dumps(state).encode())
+        elif path == _SCRIPT_PATH:
+            script = Path(__file__).with_name("site") / "reload.js"
+            self._send(HTTPStatus.OK, "text/javascript", script.read_bytes())
+        else:
+            self._send_file(path + "index.html" * path.endswith("/"), version)
+
+    do_HEAD = do_GET
+
+    def _send_file(self, name: str, version: str) -> None:
+        status, body = HTTPStatus.OK, self.server.read(name)
+        if body is None:
+            status, name, body = HTTPStatus.NOT_FOUND, "missing.html", _NO_PAGE
+        if name.endswith(".html"):
+            script = f'<script src="{_SCRIPT_PATH}" data-version="{version}"></script></body>'
+            body = body.replace(b"</body>", script.encode(), 1)
+        self._send(status, mimetypes.guess_type(name)[0] or "application/octet-stream", body)
+
+    def _send(self, status: HTTPStatus, content_type: str, body: bytes) -> None:
+        with contextlib.suppress(ConnectionError):  # the reader has moved on
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Cache-Control", "no-store")
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """The terminal is for the builds' findings."""

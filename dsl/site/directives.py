@@ -1,0 +1,125 @@
+"""The directives of the generated pages: a signature, a list of summaries, a spec's source."""
+
+from __future__ import annotations
+
+import html
+from pathlib import Path
+from typing import ClassVar
+
+from docutils import nodes
+from docutils.parsers.rst.directives import unchanged_required
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+from sphinx import addnodes
+from sphinx.application import Sphinx
+from sphinx.domains.python import PyClasslike, PyFunction, PyObject
+from sphinx.util.docutils import SphinxDirective
+from sphinx.util.typing import OptionSpec
+
+from .prose import confined, disarm
+
+_ONE_LINE_SIGNATURE = 72
+# Colouring a larger spec would take longer than all the rest of a rebuild.
+_LARGEST_COLOURED_SOURCE = 100_000
+
+
+def register(app: Sphinx) -> None:
+    app.add_directive("opdsl-function", Function)
+    app.add_directive("opdsl-class", Class)
+    app.add_directive("opdsl-summaries", Summaries)
+    app.add_directive("opdsl-source", Source)
+
+
+class _Signature(PyObject):
+    """A signature whose annotations never warn. `:also:` lists other names that link to it."""
+
+    option_spec: ClassVar[OptionSpec] = {**PyObject.option_spec, "also": unchanged_required}
+
+    def run(self) -> list[nodes.Node]:
+        self.name = self.name.replace("opdsl-", "py:")
+        self.options["no-contents-entry"] = None
+        return super().run()
+
+    def handle_signature(self, sig: str, signode: addnodes.desc_signature) -> tuple[str, str]:
+        name = super().handle_signature(sig, signode)
+        signode["classes"].append("opdsl-signature")
+        for parameters in signode.findall(addnodes.desc_parameterlist):
+            parameters["multi_line_parameter_list"] = len(sig) > _ONE_LINE_SIGNATURE
+        for reference in signode.findall(addnodes.pending_xref):
+            reference["opdsl"] = reference["opdsl_optional"] = True
+            reference.attributes.pop("refspecific", None)  # which searches every object
+        return name
+
+    def add_target_and_index(
+        self, name_cls: tuple[str, str], sig: str, signode: addnodes.desc_signature
+    ) -> None:
+        super().add_target_and_index(name_cls, sig, signode)
+        for other in self.options.get("also", "").split():
+            name = f"{signode['module']}.{other}"
+            self.env.domains.python_domain.note_object(name, self.objtype, signode["ids"][0])
+
+
+class Function(_Signature, PyFunction):
+    pass
+
+
+class Class(_Signature, PyClasslike):
+    pass
+
+
+class Summaries(SphinxDirective):
+    """A table of links. Each line is a page in the given folder, then its summary.
+
+    A summary's faults are reported on its own page, not here.
+    """
+
+    required_arguments = 1
+    has_content = True
+
+    def run(self) -> list[nodes.Node]:
+        table = nodes.definition_list(classes=["opdsl-summaries"])
+        self.set_source_info(table)
+        with confined(self):
+            table += [self._row(*line.partition(" ")[::2]) for line in self.content]
+        return [table]
+
+    def _row(self, name: str, summary: str) -> nodes.definition_list_item:
+        link = addnodes.pending_xref(
+            "",
+            nodes.Text(name),
+            refdomain="std",
+            reftype="doc",
+            reftarget=f"{self.arguments[0]}/{name}",
+            refdoc=self.env.docname,
+            refexplicit=True,
+        )
+        text = nodes.paragraph("", "", *self.parse_inline(summary, lineno=self.lineno)[0])
+        disarm(text)
+        return nodes.definition_list_item("", nodes.term("", "", link), nodes.definition("", text))
+
+
+class Source(SphinxDirective):
+    """A copy of a spec, with numbered lines. Each content line is an anchor and its line number."""
+
+    required_arguments = 1
+    has_content = True
+
+    def run(self) -> list[nodes.Node]:
+        relative, absolute = self.env.relfn2path(self.arguments[0])
+        self.env.note_dependency(relative)
+        source = Path(absolute).read_text("utf-8")
+        if len(source) > _LARGEST_COLOURED_SOURCE:
+            coloured = html.escape(source)
+        else:
+            coloured = highlight(source, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True))
+        anchors: dict[int, str] = {}
+        for anchor, number in map(str.split, self.content):
+            mark = f'<span class="anchor" id="{anchor}"></span>'
+            anchors[int(number)] = anchors.get(int(number), "") + mark
+        lines = "".join(
+            f'<span class="line">{anchors.get(number, "")}{line}\n</span>'
+            for number, line in enumerate(coloured.removesuffix("\n").split("\n"), 1)
+        )
+        block = f'<div class="opdsl-source"><div class="highlight"><pre>{lines}</pre></div></div>'
+        return [nodes.raw("", block, format="html")]

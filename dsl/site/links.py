@@ -1,0 +1,116 @@
+"""References that Sphinx cannot resolve alone, and pages whose links go stale in a rebuild."""
+
+from __future__ import annotations
+
+import builtins
+import posixpath
+import sys
+from functools import cache
+
+from docutils import nodes
+from sphinx import addnodes
+from sphinx.application import Sphinx
+from sphinx.environment import BuildEnvironment
+from sphinx.roles import XRefRole
+from sphinx.util import logging
+from sphinx.util.nodes import make_refnode
+
+from ..registry_json import builtin_registry
+from .prose import is_generated
+
+_log = logging.getLogger(__name__)
+
+# Names, MegEngine's among them, that lead to a section of the page on calling an operator.
+_RUNTIME_NAMES = {
+    "Array": "arrays",
+    "Tensor": "tensor",
+    "Var": "var",
+    "SymbolVar": "var",
+    "Graph": "graph",
+    "CompGraph": "graph",
+}
+# What lives in these packages has no page here, and cannot be checked without importing it.
+_OUTSIDE = {"np", "numpy", "scipy", "torch", "jax", "dask", "opdsl", "rt", *sys.stdlib_module_names}
+_EVERY_PAGE = "<sidebar>"
+
+
+def register(app: Sphinx) -> None:
+    app.add_role("opdsl-link", XRefRole(innernodeclass=nodes.inline))  # to `page#anchor`
+    app.connect("missing-reference", _resolve, priority=950)  # after intersphinx has tried
+    app.connect("doctree-read", _note_references, priority=900)
+    app.connect("env-updated", _pages_with_stale_links)
+
+
+def _resolve(
+    app: Sphinx, env: BuildEnvironment, node: addnodes.pending_xref, text: nodes.TextElement
+) -> nodes.Element | None:
+    if node["reftype"] == "opdsl-link":
+        path, _, anchor = node["reftarget"].partition("#")
+        page = node["refdoc"]
+        return make_refnode(
+            app.builder, page, posixpath.normpath(f"{page}/../{path}"), anchor, text
+        )
+    if "opdsl" not in node or "opdsl_page" not in node:
+        return None
+    page, target = node["opdsl_page"], node["reftarget"]
+    if node["refdomain"] == "py":
+        struct = f"{node.get('py:module')}.params.{target}"
+        if found := env.domains.python_domain.objects.get(struct):
+            return make_refnode(app.builder, page, found.docname, found.node_id, text)
+        if section := _RUNTIME_NAMES.get(target.removeprefix("opdsl.runtime.").removeprefix("rt.")):
+            calling = posixpath.normpath(f"{page}/../{env.metadata[page]['opdsl-root']}/calling")
+            return make_refnode(app.builder, page, calling, section, text)
+        if "opdsl_optional" in node or _has_no_page(target):
+            return text
+    _log.warning('nothing to link to: "%s"', target, location=node, type="opdsl", subtype="link")
+    return text
+
+
+def _has_no_page(target: str) -> bool:
+    """Whether `target` is private, Python's, a built-in operator or another package's."""
+    head, dot, _ = target.partition(".")
+    if head.startswith("_") or hasattr(builtins, head):
+        return True
+    return head in (_OUTSIDE if dot else _builtin_operators())
+
+
+@cache
+def _builtin_operators() -> frozenset[str]:
+    return frozenset(name for op in builtin_registry().ops.values() for name in op.function_names)
+
+
+def _note_references(app: Sphinx, doctree: nodes.document) -> None:
+    page = app.env.docname
+    if is_generated(page, app):
+        names = {_EVERY_PAGE}
+        for node in doctree.findall(addnodes.pending_xref):
+            node["opdsl_page"] = page
+            names.add(_last_part(node["reftarget"]))
+        app.env.metadata[page]["opdsl-references"] = names
+
+
+def _pages_with_stale_links(app: Sphinx, env: BuildEnvironment) -> list[str]:
+    """Sphinx rewrites a page when its source changes, but not when what it links to does."""
+    targets = {
+        (_last_part(name), (name, title, page, anchor))
+        for domain in env.domains.sorted()
+        for name, title, _, page, anchor, _ in domain.get_objects()
+    }
+    sidebar = tuple(
+        (page, env.titles[page].astext())
+        for _, pages in sorted(env.toctree_includes.items())
+        for page in pages
+        if page in env.titles
+    )
+    current = {(name, str(place)) for name, place in targets} | {(_EVERY_PAGE, str(sidebar))}
+    changed = {name for name, _ in current ^ getattr(env, "opdsl_targets", set())}
+    env.opdsl_targets = current  # type: ignore[attr-defined]
+    return [
+        page
+        for page in env.found_docs
+        if not changed.isdisjoint(env.metadata[page].get("opdsl-references", ()))
+    ]
+
+
+def _last_part(target: str) -> str:
+    return target.removesuffix("()").replace("/", ".").rpartition(".")[2].lower()

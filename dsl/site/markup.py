@@ -1,0 +1,34 @@
+"""The Sphinx extension that reads the generated pages, wherever they were generated."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from sphinx.application import Sphinx
+from sphinx.config import Config
+from sphinx.util.typing import ExtensionMetadata
+
+from ... import __version__
+from . import directives, links, mathml, navigation, prose
+
+METADATA: ExtensionMetadata = {
+    "version": __version__,
+    "parallel_read_safe": True,
+    "parallel_write_safe": True,
+}
+
+
+def setup(app: Sphinx) -> ExtensionMetadata:
+    app.setup_extension("sphinx_copybutton")
+    for part in (directives, links, mathml, navigation, prose):
+        part.register(app)
+    app.connect("config-inited", _add_static_files)
+    app.add_css_file("opdsl.css")
+    app.add_js_file("opdsl.js", loading_method="defer")
+    return METADATA
+
+
+def _add_static_files(app: Sphinx, config: Config) -> None:
+    config.html_static_path = [str(Path(__file__).with_name("static")), *config.html_static_path]
+    if config.copybutton_exclude == ".linenos":  # the project has not chosen for itself
+        config.copybutton_exclude = ".linenos, .gp, .go"  # copy code, not prompts or output

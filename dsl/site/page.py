@@ -1,0 +1,73 @@
+"""One page of reStructuredText, and where each of its lines came from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from ..emit.blocks import Block, Entry, Listing, Paragraph, Section, escape
+from ..model import Location, Text
+
+INDENT = "   "
+
+
+class Page:
+    """`location` is the declaration that the page describes."""
+
+    def __init__(self, name: str, location: Location | None = None) -> None:
+        self.name = name
+        self.location = location
+        self.lines: list[str] = []
+        self.texts: list[tuple[range, Text]] = []
+        self.repeats: list[range] = []  # lines whose text has a page of its own
+
+    def __str__(self) -> str:
+        return readable("\n".join(self.lines))
+
+    def add(self, *lines: str, indent: str = "") -> range:
+        """Add lines and a blank one, and give their line numbers."""
+        first = len(self.lines) + 1
+        self.lines += [line and indent + line for line in lines]
+        self.lines.append("")
+        return range(first, len(self.lines) + 1)
+
+    def heading(self, title: str, underline: str) -> None:
+        markup = escape(title) or "\\ "
+        # No character is wider than its UTF-8 form is long.
+        self.add(markup, underline * max(4, len(readable(markup).encode())))
+
+    def directive(self, header: Iterable[str], content: str = "", indent: str = "") -> range:
+        """`header` is the directive's first line and its options."""
+        first, *options = header
+        lines = [f".. {first}", *(INDENT + option for option in options)]
+        if content.strip():
+            # Split as docutils does, or a form feed would start a line outside the directive.
+            lines += ["", *(line and INDENT + line for line in content.expandtabs().splitlines())]
+        return self.add(*lines, indent=indent)
+
+    def text(self, text: Text, *options: str, indent: str = "") -> None:
+        self.texts.append((self.directive(["opdsl-text::", *options], text.value, indent), text))
+
+    def sections(self, sections: Iterable[Section]) -> None:
+        for section in sections:
+            self.heading(section.title, "-")
+            self._blocks(section.blocks, "")
+
+    def _blocks(self, blocks: Iterable[Block], indent: str) -> None:
+        for block in blocks:
+            match block:
+                case Text():
+                    self.text(block, indent=indent)
+                case Paragraph():
+                    self.add(block.markup, indent=indent)
+                case Listing():
+                    self.directive(["code-block:: python", ":force:"], block.source, indent)
+                case Entry():
+                    detail = f" : {block.detail}" if block.detail else ""
+                    self.lines.append(indent + block.term + detail)
+                    self._blocks(block.body or [Paragraph("..")], indent + INDENT)
+
+
+def readable(text: str) -> str:
+    """`text` without the characters that neither a UTF-8 file nor a browser can hold."""
+    return re.sub("[\0-\x08\x0b-\x1f\ud800-\udfff]", "\ufffd", text)

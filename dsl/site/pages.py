@@ -1,0 +1,192 @@
+"""The Sphinx sources of the reference: which pages there are, and what each one holds."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..emit.blocks import escape, literal
+from ..emit.document import DESCRIPTION, Document, describe, describe_struct, first_sentence
+from ..model import Group, Location, Operator, Registry, Struct, Text
+from .page import Page, readable
+
+# Every page carries the sidebar, so past this many groups only the index lists them.
+_GROUPS_IN_SIDEBAR = 60
+
+
+class Reference:
+    """`pages` by document name, and `files`, which are those pages and what they include."""
+
+    def __init__(self, registry: Registry, package: str, plots: Mapping[str, str]) -> None:
+        self.registry = registry
+        self.pages: dict[str, Page] = {}
+        self.files: dict[str, str] = {}
+        self._package = package
+        self._anchors: dict[str, dict[str, int]] = defaultdict(dict)
+        self._source_pages: dict[str, str] = {}
+
+        groups = [group for group in registry.groups if self._operators(group)]
+        self._in_sidebar = groups if len(groups) <= _GROUPS_IN_SIDEBAR else []
+        users = self._struct_users()
+        structs = [
+            struct
+            for name, struct in sorted(registry.structs.items())
+            if not name.startswith("_") and (struct.location or users[name])
+        ]
+        self._index(groups, structs)
+        self._calling()
+        for group in groups:
+            self._group(group)
+            for op in self._operators(group):
+                self._operator(op, group, plots.get(op.name))
+        if structs:
+            self._structs(structs)
+        for struct in structs:
+            self._struct(struct, users[struct.name])
+        for file, name in self._source_pages.items():
+            self._source(file, name)
+        self.files |= {f"{name}.rst": str(page) for name, page in self.pages.items()}
+
+    def _operators(self, group: Group) -> list[Operator]:
+        operators = (self.registry.ops[name] for name in sorted(group.operators))
+        return [op for op in operators if op.public]
+
+    def _struct_users(self) -> dict[str, list[str]]:
+        users = defaultdict(list)
+        for name, op in sorted(self.registry.ops.items()):
+            if op.public and op.dialect:
+                for struct in {param.struct for param in op.dialect.params}:
+                    users[struct].append(name)
+        return users
+
+    def _start(
+        self, name: str, *fields: str, parent: str | None = None, at: Location | None = None
+    ) -> Page:
+        """A page with a `parent` is not in the sidebar, and shows that page's sidebar."""
+        page = self.pages[name] = Page(name, at)
+        root = "../" if "/" in name else "./"
+        if parent:
+            fields += (":orphan:", f":opdsl-parent: {root}{escape(parent)}")
+        page.add(f":opdsl-root: {root}", *fields)
+        page.add(".. default-domain:: py", f".. currentmodule:: {self._package}")
+        return page
+
+    def _title(self, page: Page, title: str, *classes: str, trail: Iterable[str] = ()) -> None:
+        if "/" in page.name:
+            links = [_link(self._package, "../index"), *trail]
+            page.directive(["container:: opdsl-trail"], " › ".join(links))
+        page.directive([" ".join(["rst-class:: opdsl-page", *classes])])
+        page.heading(title, "=")
+
+    def _index(self, groups: list[Group], structs: list[Struct]) -> None:
+        page = self._start("index")
+        self._title(page, f"{self._package} reference")
+        count = sum(op.public for op in self.registry.ops.values())
+        page.add(
+            f"The package {literal(self._package)} has {count} operator{'s' * (count != 1)}. "
+            ":doc:`calling` says what they accept and return."
+        )
+        listed = [f"groups/{group.name}" for group in self._in_sidebar]
+        listed += ["structs"] * bool(structs) + ["calling"]
+        page.directive(["toctree::", ":hidden:"], "\n".join(listed))
+        for group in groups:
+            page.heading(group.title, "-")
+            more = _link("About this group", f"groups/{group.name}")
+            if sentence := first_sentence(group.intro):
+                page.repeats.append(
+                    page.directive(["opdsl-text::", ":class: opdsl-intro"], sentence)
+                )
+            page.directive(["container:: opdsl-more"], more)
+            self._summaries(page, "ops", ((op.name, op.desc) for op in self._operators(group)))
+        if structs:
+            page.heading("Parameter structs", "-")
+            self._summaries(page, "params", ((struct.name, struct.doc) for struct in structs))
+
+    def _summaries(self, page: Page, folder: str, rows: Iterable[tuple[str, Text | None]]) -> None:
+        content = "\n".join(f"{name} {first_sentence(text)}".rstrip() for name, text in rows)
+        page.repeats.append(page.directive([f"opdsl-summaries:: {folder}"], content))
+
+    def _calling(self) -> None:
+        page = self._start("calling")
+        self._title(page, "Calling an operator")
+        page.add(*Path(__file__).with_name("calling.rst").read_text("utf-8").splitlines())
+
+    def _group(self, group: Group) -> None:
+        parent = None if self._in_sidebar else "index"
+        page = self._start(f"groups/{group.name}", parent=parent, at=Location(group.file, 1, 1))
+        self._title(page, group.title)
+        if group.intro:
+            page.text(group.intro)
+        self._summaries(page, "../ops", ((op.name, op.desc) for op in self._operators(group)))
+
+    def _operator(self, op: Operator, group: Group, plot: str | None) -> None:
+        group_page = f"groups/{group.name}"
+        parent = group_page if self._in_sidebar else "index"
+        page = self._start(f"ops/{op.name}", ":opdsl-suggest:", parent=parent, at=op.location)
+        classes = ["opdsl-object"] + ["opdsl-deprecated"] * (op.deprecated is not None)
+        self._title(page, op.name, *classes, trail=[_link(group.title, f"../{group_page}")])
+        document = describe(op, self.registry)
+        _open(page, document, "function", op.name, self._package, op.function_names[1:])
+        introduction = [s for s in document.sections if s.title in ("Example", DESCRIPTION)]
+        page.sections(introduction)
+        if plot:
+            page.heading("Plot", "-")
+            page.directive(["raw:: html"], plot)
+        page.sections(document.sections[len(introduction) :])
+        self._link_source(page, op.location, op.name)
+
+    def _structs(self, structs: list[Struct]) -> None:
+        page = self._start("structs")
+        self._title(page, "Parameter structs")
+        page.add(f"These classes are in {literal(f'{self._package}.params')}.")
+        self._summaries(page, "params", ((struct.name, struct.doc) for struct in structs))
+
+    def _struct(self, struct: Struct, users: list[str]) -> None:
+        name = struct.name
+        page = self._start(
+            f"params/{name}", ":opdsl-suggest:", parent="structs", at=struct.location
+        )
+        self._title(page, name, "opdsl-object", trail=[_link("Parameter structs", "../structs")])
+        document = describe_struct(struct, self.registry, users)
+        enums = [f"{name}.{enum.name}" for enum in struct.enums]
+        _open(page, document, "class", name, f"{self._package}.params", enums)
+        page.sections(document.sections)
+        if struct.location:
+            self._link_source(page, struct.location, f"params.{name}")
+
+    def _link_source(self, page: Page, location: Location, anchor: str) -> None:
+        """Link by name, not by line, so that an edit above a declaration leaves its page alone."""
+        file = location.file
+        if file not in self._source_pages:
+            name = "source/" + re.sub(r"[^a-z0-9_]+", "-", posixpath.splitext(file)[0].lower())
+            while name in self._source_pages.values():
+                name += "-"
+            self._source_pages[file] = name
+        self._anchors[file][anchor] = location.line
+        target = f"../{self._source_pages[file]}#{anchor}"
+        page.heading("Source", "-")
+        page.add(f"Declared in {_link(file, target, role='opdsl-link')}.")
+
+    def _source(self, file: str, name: str) -> None:
+        page = self._start(name, ":nosearch:", parent="index", at=Location(file, 1, 1))
+        self._title(page, file)
+        anchors = "\n".join(f"{anchor} {line}" for anchor, line in self._anchors[file].items())
+        page.directive([f"opdsl-source:: {posixpath.basename(name)}.spec"], anchors)
+        self.files[f"{name}.spec"] = readable(re.sub("\r\n?", "\n", self.registry.sources[file]))
+
+
+def _open(
+    page: Page, document: Document, kind: str, name: str, module: str, aliases: Iterable[str]
+) -> None:
+    """The summary and the signature."""
+    if document.opening:
+        page.text(document.opening, ":class: opdsl-summary")
+    header = [f"opdsl-{kind}:: {document.signature(name)}", f":module: {module}"]
+    page.directive(header + [f":also: {names}" for names in [" ".join(aliases)] if names])
+
+
+def _link(title: str, target: str, *, role: str = "doc") -> str:
+    return f":{role}:`" + escape(title).replace("<", "\\<") + f" <{target}>`"
