@@ -131,8 +131,8 @@ class Update:
         _forget_bytecode(path)
         if self._is_untouched(name):
             path.unlink()
-        with contextlib.suppress(OSError):  # Only an empty folder can be removed.
-            for parent in Path(name).parents[:-1]:
+        for parent in Path(name).parents[:-1]:
+            with contextlib.suppress(OSError):  # Only an empty folder can be removed.
                 (self.folder / parent).rmdir()
 
 

@@ -29,12 +29,10 @@ from .source import (
 )
 
 
-def composite(op: Operator, spell: Spell) -> Brackets:
-    return call(spell("Composite"), [string(op.name), *_fields(op, spell), *_deprecation(op)])
-
-
-def operator(op: Operator, formula_functions: Sequence[str], spell: Spell) -> Brackets:
+def rules(op: Operator, formula_functions: Sequence[str], spell: Spell) -> list[Expression]:
     """`formula_functions` has the name of each formula's function, or "None"."""
+    if op.raw:
+        return [string(op.name), *_fields(op, spell), *_deprecation(op)]
     inputs = (
         f"*{each.name}" if each.variadic else each.name + ("" if each.default is None else "?")
         for each in op.inputs
@@ -46,7 +44,7 @@ def operator(op: Operator, formula_functions: Sequence[str], spell: Spell) -> Br
     arguments += _value_rules(op, spell)
     arguments += _gradient_rules(op, formula_functions, spell)
     arguments += [f"{flag}=True" for flag in ("view", "side_effect", "bound") if getattr(op, flag)]
-    return call(spell("Operator"), [*arguments, *_deprecation(op)])
+    return [*arguments, *_deprecation(op)]
 
 
 def callables(op: Operator) -> Iterator[SpecCallable | ImportedCallable]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 
 from ..model import Code, Dialect, Operator, Registry
-from . import binding
 from .scope import words
 from .signature import OPTIONS, option_names, parameter_names, struct_class
 from .source import (
@@ -53,17 +52,18 @@ def options_class(name: str, op: Operator, registry: Registry, spell: Spell) -> 
     return "\n".join(lines)
 
 
-def declaration(op: Operator, formula_functions: Sequence[str], spell: Spell) -> Brackets:
-    assert op.dialect
-    arguments: list[Expression] = [binding.operator(op, formula_functions, spell)]
-    if params := op.dialect.params:
-        structs = ((string(param.name), struct_class(param.struct, spell)) for param in params)
-        arguments.append(after("params=", mapping(structs)))
-    if op.dialect.outputs is not None:
-        arguments.append(f"outputs={op.dialect.outputs}")
-    if not op.dialect.have_config:
-        arguments.append("have_config=False")
-    return call(spell("Declaration"), arguments)
+def rules(op: Operator, spell: Spell) -> Iterator[Expression]:
+    """The arguments that the runtime's `Declaration` takes beyond those of an `Operator`."""
+    dialect = op.dialect or Dialect()
+    if dialect.params:
+        structs = ((string(each.name), struct_class(each.struct, spell)) for each in dialect.params)
+        yield after("params=", mapping(structs))
+    if dialect.outputs is not None:
+        yield f"keep={dialect.outputs}"
+    if dialect.has_out_dtype:
+        yield "has_out_dtype=True"
+    if not dialect.have_config:
+        yield "have_config=False"
 
 
 def body(
@@ -113,9 +113,10 @@ def _raw_statements(
             function = f"({function})"
         yield indented(f"{name} = {function}({name})", indent)
     if op.body is None:
-        return call(f"{this}.forward", [*_input_list(op), *_own_fields(op)])
+        binding = string(op.name) if op.bound else "None"
+        return call(f"{this}.forward", [binding, *_input_list(op), *_own_fields(op)])
     yield indented(op.body.source, indent)
-    return "output"
+    return call(f"{this}.result", ["output", *_result_options(op)])
 
 
 def _applying_statements(
@@ -150,7 +151,7 @@ def _applying_statements(
     arguments = [inputs, *structs, *_own_fields(op)]
     if inplace or "out" in op.variants:
         arguments.append("inplace=True" if inplace else "out=out")
-    return call(f"{this}.apply", arguments)
+    return call(f"{this}.apply", [*arguments, *_result_options(op)])
 
 
 def _input_list(op: Operator) -> list[str]:
@@ -160,3 +161,8 @@ def _input_list(op: Operator) -> list[str]:
 def _own_fields(op: Operator) -> list[Expression]:
     fields = mapping((string(field.name), field.name) for field in op.fields)
     return [after("fields=", fields)] if op.fields else []
+
+
+def _result_options(op: Operator) -> list[str]:
+    used = "cvt_result_kwargs" in words(body_code(op)) - parameter_names(op)
+    return ["**cvt_result_kwargs"] if used else []

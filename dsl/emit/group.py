@@ -93,13 +93,9 @@ class _Definitions:
                 yield self.formula(name, formula, formula.code)
             functions.append(name)
 
-        if op.dialect:
-            rules = dialect.declaration(op, functions, self.spell)
-        elif op.raw:
-            rules = binding.composite(op, self.spell)
-        else:
-            rules = binding.operator(op, functions, self.spell)
-        yield lay_out(after(f"{self.binding} = ", rules))
+        kind = "Declaration" if op.dialect else "Composite" if op.raw else "Operator"
+        rules = [*binding.rules(op, functions, self.spell), *dialect.rules(op, self.spell)]
+        yield lay_out(call(f"{self.binding} = {self.spell(kind)}", rules))
         for name in op.function_names:
             yield self.function(name, inplace=name != op.name)
 
