@@ -9,15 +9,14 @@ from typing import Any, ParamSpec, TypedDict, TypeVar
 
 import numpy as np
 
-from . import dispatch, graph, state
+from . import dispatch
 from .dialect_helper import Helper, as_arrays, reduce_like
 from .dialect_kernels import ARGUMENTS, DTYPE, Adapted, put_back, take_arrays
 from .dialect_mgb import Config, Mgb, Results, SharedScalar
 from .dialect_structs import Struct, as_keywords, is_default
 from .errors import OpError, ParamError
 from .fields import Field
-from .graph import Graph
-from .kernels import Implementation
+from .graph import Graph, labelled
 from .operator import Composite, Operator
 
 __all__ = ["Config", "Declaration", "Graph", "Options", "SharedScalar"]
@@ -65,14 +64,14 @@ class Declaration(Operator):
         every_field = [*fields, *(Field(field, object) for field in self.struct_of)]
         # A body may pass on any arrays at all.
         super().__init__(name, inputs or ["*inputs"], fields=every_field, **rules)
+        self._adapt()
 
-    @property
-    def implementation(self) -> Implementation:
-        return self._implementation
+    def register(self, *arguments: Any, **keywords: Any) -> None:
+        super().register(*arguments, **keywords)
+        self._adapt()
 
-    @implementation.setter
-    def implementation(self, given: Implementation) -> None:
-        self._implementation = Adapted(given, has_out_dtype=self.has_out_dtype)
+    def _adapt(self) -> None:
+        self.implementation = Adapted(self.implementation, has_out_dtype=self.has_out_dtype)
 
     def convert(self, *values: Any) -> tuple[Any, ...]:
         return self._composite.convert(*values)
@@ -216,12 +215,12 @@ class Call:
         if dtype is not None and not op.bound:
             fields = {**fields, DTYPE: dtype}
         with _labelled(config):
-            if self.comp_graph and not inputs:
-                with state.changed(tracing=self.comp_graph):
-                    results = tuple(graph.BACKEND.run(op, [], fields))
+            if self.comp_graph is None:
+                results = dispatch.apply(op, inputs, fields)
+            elif op.bound:
+                results = dispatch.apply(op, self.arrays(inputs), fields)
             else:
-                joins = self.comp_graph and graph.graph_of(op.name, inputs) is not self.comp_graph
-                results = dispatch.apply(op, self.arrays(inputs) if joins else inputs, fields)
+                results = self.comp_graph._apply(op, inputs, fields)
             if keep is not None:
                 if not all(-len(results) <= index < len(results) for index in keep):
                     problem = (
@@ -266,7 +265,7 @@ class Call:
 
 
 def _labelled(config: Config | None) -> contextlib.AbstractContextManager[None]:
-    return graph.labelled(config.name) if config and config.name else contextlib.nullcontext()
+    return labelled(config.name) if config and config.name else contextlib.nullcontext()
 
 
 def _cast(results: Sequence[Any], dtype: Any) -> tuple[Any, ...]:

@@ -38,7 +38,7 @@ def rules(op: Operator, formula_functions: Sequence[str], spell: Spell) -> list[
         for each in op.inputs
     )
     arguments = [string(op.name), after("inputs=", strings(inputs)), *_fields(op, spell)]
-    if op.outputs:
+    if op.outputs and not (op.dialect and op.dialect.outputs):  # Else the kernel has more.
         outputs = ("*" * each.variadic + each.name for each in op.outputs)
         arguments.append(after("outputs=", strings(outputs)))
     arguments += _value_rules(op, spell)

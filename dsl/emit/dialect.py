@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Generator, Iterator
 
 from ..model import Code, Dialect, Operator, Registry
 from .scope import words
-from .signature import OPTIONS, option_names, parameter_names, struct_class
+from .signature import option_names, parameter_names, struct_class
 from .source import (
     INDENT,
     Brackets,
@@ -22,7 +23,15 @@ from .source import (
 )
 
 # The names that a body may use, each of which is an attribute of the runtime's `Call`.
-_LOCALS = (*OPTIONS, "dtype", "kwargs", "cvt_result_kwargs", "_mgb", "_helper", "_reduce_like")
+_LOCALS = (
+    *Dialect.OPTIONS,
+    "dtype",
+    "kwargs",
+    "cvt_result_kwargs",
+    "_mgb",
+    "_helper",
+    "_reduce_like",
+)
 _OPTION_TYPES = {"name": "str", "comp_node": "str", "config": "Config", "comp_graph": "Graph"}
 
 
@@ -39,9 +48,9 @@ def options_class(name: str, op: Operator, registry: Registry, spell: Spell) -> 
     assert op.dialect
     options = option_names(op)
     structs = {param.name: param.struct for param in op.dialect.params}
-    extends = all(option in options and option not in structs for option in OPTIONS)
+    extends = all(option in options and option not in structs for option in Dialect.OPTIONS)
     lines = [f"class {name}({spell('Options' if extends else 'TypedDict')}, total=False):"]
-    for option in options[len(OPTIONS) if extends else 0 :]:
+    for option in options[len(Dialect.OPTIONS) if extends else 0 :]:
         if option not in structs:
             type = f"{spell(_OPTION_TYPES[option])} | None"
         elif len(registry.structs[structs[option]].fields) == 1:
@@ -86,7 +95,7 @@ def body(
         own.add("dtype")
     yield lay_out(call(f"with {declaration}.begin", arguments), INDENT, f" as {this}:")
 
-    mentioned = words(body_code(op)) - own
+    mentioned = words(body_code(op)) - own - {param.name for param in dialect.params}
     for name in filter(mentioned.__contains__, _LOCALS):
         yield f"{indent}{name} = {this}.{name.lstrip('_')}"
     if "_opr_param_defs" in mentioned:
@@ -105,6 +114,8 @@ def _raw_statements(
     for param in dialect.params:
         if param.name in mentioned:
             yield f"{indent}{param.name} = {this}.params[{string(param.name)}]"
+    if "all_inputs" in mentioned - parameter_names(op):
+        yield lay_out(Brackets("all_inputs = [", _input_list(op), "]"), indent)
     if dialect.local_defs:
         yield indented(dialect.local_defs.source, indent)
     for name, code in dialect.conversions:
@@ -124,34 +135,41 @@ def _applying_statements(
 ) -> Generator[str, None, Expression]:
     this = spell("call")
     inputs: Expression = Brackets("[", _input_list(op), "]")
-    if dialect.canonize_args:
-        inputs = expression(dialect.canonize_args.source)
-        inputs = f"({inputs})" if "," in inputs else inputs  # It may be a bare tuple.
-    if dialect.canonize or dialect.canonize_args:
-        inputs = f"{this}.helper.{dialect.canonize or 'canonize_input_vars'}({inputs})"
     structs = [f"{this}.struct({string(param.name)})" for param in dialect.params]
-
-    if op.body:
-        all_inputs = spell("all_inputs") if "all_inputs" in parameter_names(op) else "all_inputs"
-        if isinstance(inputs, str):
-            yield indented(f"{all_inputs} = {inputs}", indent)
-        else:
-            yield lay_out(call(f"{all_inputs} = {this}.arrays", [inputs]), indent)
-            mentioned = words([op.body])
-            for position, each in enumerate(op.inputs):
-                if each.name in mentioned:
-                    value = f"{all_inputs}[{position}{':' * each.variadic}]"
-                    value = f"(*{value},)" if each.variadic else value
-                    yield f"{indent}{each.name} = {value}"
+    if body_code(op) or dialect.canonize:
         for param, struct in zip(dialect.params, structs, strict=True):
             yield f"{indent}{param.name} = {struct}"
-        yield indented(op.body.source, indent)
+        hidden = "all_inputs" in {*parameter_names(op), *option_names(op)}
+        all_inputs = spell("all_inputs") if hidden else "all_inputs"
+        yield from _converting_statements(op, dialect, this, all_inputs, indent)
+        if op.body:
+            yield indented(op.body.source, indent)
         inputs, structs = all_inputs, [param.name for param in dialect.params]
 
     arguments = [inputs, *structs, *_own_fields(op)]
     if inplace or "out" in op.variants:
         arguments.append("inplace=True" if inplace else "out=out")
     return call(f"{this}.apply", [*arguments, *_result_options(op)])
+
+
+def _converting_statements(
+    op: Operator, dialect: Dialect, this: str, all_inputs: str, indent: str
+) -> Iterator[str]:
+    inputs = str(Brackets("[", _input_list(op), "]"))
+    if dialect.canonize_args:
+        inputs = expression(dialect.canonize_args.source)
+        if isinstance(ast.parse(inputs, mode="eval").body, ast.Tuple):
+            inputs = f"({inputs})"
+    if dialect.canonize or dialect.canonize_args:
+        function = dialect.canonize or "canonize_input_vars"
+        yield indented(f"{all_inputs} = {this}.helper.{function}({inputs})", indent)
+        return
+    yield f"{indent}{all_inputs} = {this}.arrays({inputs})"
+    mentioned = words(body_code(op))
+    for at, each in enumerate(op.inputs):
+        if each.name in mentioned:
+            value = f"(*{all_inputs}[{at}:],)" if each.variadic else f"{all_inputs}[{at}]"
+            yield f"{indent}{each.name} = {value}"
 
 
 def _input_list(op: Operator) -> list[str]:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ..model import Input, Operator, Registry, Struct, StructField, Type
+from ..model import Dialect, Input, Operator, Registry, Struct, StructField, Type
 from .source import Spell, literal, string
 
-OPTIONS = ("name", "comp_node", "config", "comp_graph")
+OPTIONS = Dialect.OPTIONS
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ def option_names(op: Operator) -> list[str]:
         return []
     names = [*OPTIONS * op.dialect.have_config, *(param.name for param in op.dialect.params)]
     hidden = parameter_names(op)
-    return [name for name in names if name not in hidden]
+    return [name for name in dict.fromkeys(names) if name not in hidden]
 
 
 def parameter_list(parameters: Iterable[Parameter]) -> list[str]:
