@@ -56,6 +56,7 @@ class Problem(StrEnum):
     SITE_FAILED = "E604"
 
     PYTHON_WARNING = "W101"
+    NOTHING_DECLARED = "W102"
     HIDDEN_FIELD = "W301"
     MARKUP = "W701"
     UNRESOLVED_REFERENCE = "W702"
@@ -80,7 +81,7 @@ class Diagnostic:
 def closest(name: object, known: Iterable[str]) -> str | None:
     """The known name that `name` is most likely a misspelling of."""
     by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}
-    matches = difflib.get_close_matches(str(name)[:100].lower(), by_lower_case, n=1)
+    matches = difflib.get_close_matches(str(name)[:100].lower(), by_lower_case, n=1, cutoff=0.65)
     return by_lower_case[matches[0]] if matches else None
 
 

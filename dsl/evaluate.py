@@ -5,7 +5,6 @@ carries. So it imports nothing of the build.
 """
 
 from __future__ import annotations
-
 import __future__
 
 import builtins
@@ -97,8 +96,9 @@ class Evaluator:
     def run(self, file: str) -> list[Call]:
         """Runs a spec and returns its declarations."""
         path = PurePosixPath(file)
+        name = path.with_name(path.name.replace(".", "_"))
         with _lock:
-            return self.execute(self._module(path, path.name, path.parent), file)
+            return self.execute(self._module(name, path, path.parent), file)
 
     def execute(self, module: ModuleType, file: str) -> list[Call]:
         declared: list[Call] = []
@@ -133,7 +133,7 @@ class Evaluator:
                 name = ".".join(parts)
                 raise ModuleNotFoundError(f"No module named {name!r}", name=name)
             file = self.find(path) if parts else None
-            module = self._module(file or path, path.name, folder, location=path)
+            module = self._module(path, file or path / "__init__.py", folder)
             self._helpers[path] = module
             try:
                 if file is not None:
@@ -149,14 +149,9 @@ class Evaluator:
         return self.find(path) is not None or any((self.root / path).glob("*.py"))
 
     def _module(
-        self,
-        file: PurePosixPath,
-        name: str,
-        folder: PurePosixPath,
-        location: PurePosixPath | None = None,
+        self, name: PurePosixPath, file: PurePosixPath, folder: PurePosixPath
     ) -> ModuleType:
-        parts = location.parts if location else (*file.parent.parts, name.replace(".", "_"))
-        module = ModuleType(".".join((self.prefix, *(parts or ["_"]))))
+        module = ModuleType(f"{self.prefix}.{'.'.join(name.parts)}")
         importer = partial(self._import, folder, file.parent)
         vars(module).update(
             __file__=str(self.root / file),
@@ -200,7 +195,8 @@ def compile_statement(statement: ast.stmt, path: Path, previous: CodeType | None
 
     flags = previous.co_flags & __future__.annotations.compiler_flag if previous else 0
     module = ast.Module([statement], [])
-    return compile(module, str(path), "exec", flags, dont_inherit=True, optimize=0)
+    code: CodeType = compile(module, str(path), "exec", flags, dont_inherit=True, optimize=0)
+    return code
 
 
 def _cached_code(path: Path) -> list[CodeType]:
@@ -212,8 +208,7 @@ def _cached_code(path: Path) -> list[CodeType]:
     with suppress(OSError, EOFError, ValueError, TypeError):
         stored = cache.read_bytes()
         if stored.startswith(stamp):
-            codes = marshal.loads(stored[len(stamp) :])
-            return codes
+            return list(marshal.loads(stored[len(stamp) :]))
 
     import ast
     import warnings

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import gc
 import itertools
-import linecache
 import os
 import sys
 import traceback
@@ -17,8 +16,8 @@ from pathlib import Path, PurePosixPath
 from types import CodeType, ModuleType
 
 from . import diagnostics, sources
-from .checks import Spec, check
-from .checks.arguments import Report
+from .checks import Spec, check, check_file_names
+from .checks.report import Report
 from .diagnostics import Diagnostic, Problem, suggest
 from .evaluate import Evaluator, compile_statement
 from .model import ImportedCallable, Location, Registry
@@ -47,7 +46,9 @@ class Loaded:
         at = diagnostic.location
         lines = self.texts.get(at.file, ()) if at else ()
         line = lines[at.line - 1] if at and 0 < at.line <= len(lines) else None
-        return diagnostics.render(diagnostic, at and self._shown(at.file), line, colour=colour)
+        return diagnostics.render(
+            diagnostic, self._shown(at.file) if at else None, line, colour=colour
+        )
 
     def as_json(self, diagnostic: Diagnostic) -> dict[str, object]:
         at = diagnostic.location
@@ -88,21 +89,20 @@ def load(
 
     reader = _Reader(root, report)
     with _contained(reader.prefix):
-        specs = []
-        for done, file in enumerate(files, 1):
-            specs += reader.spec(file)
-            progress("reading specs", done, len(files))
         builtins = {} if package == BUILTIN_PACKAGE else builtin_registry().ops
-        registry = check(specs, builtins, report, progress)
+        registry = check(reader.specs(files, progress), builtins, report, progress)
         reader.carry_helpers(registry)
+        check_file_names(reader.texts, report)
+        found, paths_read = report.close(), {file: root / file for file in sorted(reader.parsed)}
+        # Freed now, the syntax trees are never scanned by the garbage collector.
+        reader.parsed.clear()
 
-    found = report.findings()
     texts = dict(sorted(reader.texts.items()))
     failed = any(diagnostic.severity == "error" for diagnostic in found)
     return Loaded(
         None if failed else replace(registry, sources=texts),
         found,
-        {file: root / file for file in sorted({*files, *reader.parsed})},
+        paths_read,
         {file: text.split("\n") for file, text in texts.items()},
     )
 
@@ -146,13 +146,15 @@ class _Reader(Evaluator):
         self.parsed: dict[str, Source | Unusable] = {}
         self._spec = ""
 
-    def spec(self, file: str) -> list[Spec]:
-        self._spec = file
-        try:
-            return [Spec(self._source(file), self.run(file))]
-        except Unusable:
-            self.report.skipped(self.texts.get(file, ""))
-            return []
+    def specs(self, files: Sequence[str], progress: Callable[[str, int, int], None]) -> list[Spec]:
+        specs = []
+        for done, self._spec in enumerate(files, 1):
+            try:
+                specs.append(Spec(self._source(self._spec), self.run(self._spec)))
+            except Unusable:
+                self.report.skipped(self.texts.get(self._spec, ""))
+            progress("reading specs", done, len(files))
+        return specs
 
     def execute(self, module: ModuleType, file: str) -> list[Call]:
         declared = super().execute(module, file)
@@ -221,7 +223,6 @@ class _Reader(Evaluator):
     def _parse(self, file: str) -> Source:
         path = self.root / file
         text = self.texts[file] = sources.read(path, file)
-        linecache.checkcache(str(path))
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 # Given a real file's name, the parser would read that file for an error's column.
@@ -257,9 +258,10 @@ class _Reader(Evaluator):
         at, width = self.report.sources[last.filename].span(
             last.lineno or 1, last.colno or 0, last.end_lineno, last.end_colno
         )
-        summary = traceback.format_exception_only(error)[-1].strip()[:500]
+        lines = traceback.format_exception_only(error)
+        summary = next(line for line in lines if not line.startswith(" ")).strip()[:500]
         help = self._advice(error, source) or "building a spec runs it, and this line failed"
-        if len(frames) > 1:
+        if len(frames) > 1 and all(frame.name != "<module>" for frame in frames[1:]):
             help += f" (reached from {source.file}:{frames[0].lineno})"
         return Diagnostic(Problem.SPEC_RAISED, f"the spec raised {summary}", at, help, width)
 
@@ -296,9 +298,7 @@ def _too_deep(at: Location) -> Diagnostic:
 
 
 def _follows_from(error: BaseException, spoilt: set[str]) -> bool:
-    if isinstance(error, NameError):
-        return error.name in spoilt or "*" in spoilt
-    return False
+    return isinstance(error, NameError) and not spoilt.isdisjoint((error.name, "*"))
 
 
 def _bound_by(statement: ast.stmt) -> set[str]:

@@ -298,6 +298,10 @@ class Operator:
         return not self.name.startswith("_")
 
     @property
+    def parameters(self) -> tuple[Input | Field, ...]:
+        return (*self.inputs, *self.fields)
+
+    @property
     def function_names(self) -> tuple[str, ...]:
         return (self.name, f"{self.name}_") if "inplace" in self.variants else (self.name,)
 

@@ -133,7 +133,7 @@ def _fits(hint: Any, data: Any) -> bool:
     if type(data) is hint:
         return True
     if isinstance(data, dict):
-        return dataclasses.is_dataclass(hint) and _required(hint) <= data.keys()
+        return hasattr(hint, "__dataclass_fields__") and _required(hint) <= data.keys()
     origin = get_origin(hint)
     if isinstance(data, list):
         return origin is tuple

@@ -142,7 +142,8 @@ def python_name(declaration: Call) -> str:
     """The name of the function that a well-formed declaration makes."""
     name: str = declaration._argument(0, "name")
     default = camel2underscore(name) if declaration.function == "decl_opr" else name
-    return declaration.keywords.get("pyname") or default
+    pyname = declaration.keywords.get("pyname")
+    return pyname if isinstance(pyname, str) else default
 
 
 WORDS = {

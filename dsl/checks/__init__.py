@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from keyword import iskeyword
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -15,11 +15,11 @@ from ..model import Group, Location, Operator, Registry, Text
 from ..sources import Source
 from ..vocabulary import Call, Pdef
 from . import prose
-from .arguments import Report, Site
 from .code import Scope
 from .dialect import is_dialect_file
 from .names import Namespace, folded
 from .operators import Declaration
+from .report import Report, Site
 from .structs import Structs
 
 
@@ -39,7 +39,6 @@ def check(
     progress: Callable[[str, int, int], None],
 ) -> Registry:
     """The registry, without its sources. It is of use only if no error was reported."""
-    _check_file_names(specs, report)
     pdefs = [(call, spec.start) for spec in specs for call in spec.calls if isinstance(call, Pdef)]
     structs = Structs(pdefs, report)
 
@@ -69,6 +68,9 @@ def check(
     )
     declared_names = {op.declared_name: op.name for op in visible}
     linked = {each: each.link(scope, declared_names) for each in declarations}
+    if specs and not declarations and not pdefs and not report.count:
+        message, help = "the specs declare nothing", "call decl_opr or decl_raw_opr"
+        report.add(Diagnostic(Problem.NOTHING_DECLARED, message, specs[0].start.span()[0], help))
     ops = {name: linked[declaration] for name, declaration in accepted.items()}
     return Registry(ops, tuple(groups.values()), structs.records, {})
 
@@ -78,14 +80,15 @@ def _claim(declaration: Declaration, functions: Namespace) -> bool:
     if named is None or not functions.claim(op.name, "an operator", named, names_file=op.public):
         return False
     for name in op.function_names[1:]:
-        variants = declaration.arguments.given["variants"]
+        variants = declaration.arguments["variants"]
         functions.claim(name, f"the in-place variant of {op.name!r}", variants)
     return True
 
 
-def _check_file_names(specs: Sequence[Spec], report: Report) -> None:
+def check_file_names(files: Iterable[str], report: Report) -> None:
+    """The package carries these files, and must survive a checkout on any system."""
     first: dict[str, str] = {}
-    for file in (spec.source.file for spec in specs):
+    for file in sorted(files):
         if (other := first.setdefault(folded(file), file)) != file:
             message = f"the file's name differs only in letter case from {other!r}"
             help = "rename one: on macOS and Windows they are one file"
@@ -112,7 +115,7 @@ def _group_name(file: str, taken: Mapping[str, Group]) -> str:
 
 
 def _heading(source: Source) -> tuple[str, Text | None]:
-    """The title and introduction: the docstring's first paragraph, and the rest."""
+    """The title and introduction: the docstring's first line, and the rest."""
     docstring = ast.get_docstring(source.tree, clean=False) or ""
     if is_dialect_file(source.file):
         docstring = docstring.replace("\\\\", "\\")

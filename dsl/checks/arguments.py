@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import re
 import reprlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from ..diagnostics import Diagnostic, Problem, closest, counted, listed, suggest
 from ..model import Location
-from ..sources import Source
 from ..vocabulary import Call
+from .report import Report, Site, Span, place
 
 T = TypeVar("T")
 D = TypeVar("D")
-Span = tuple[Location, int]
-Position = tuple[int | None, int | None, int | None, int | None]
+
+_Spelt = tuple[Any, Site, ast.keyword | None, ast.expr | None, bool]
 
 _LITERALS = (ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Set, ast.Lambda, ast.UnaryOp)
 
@@ -42,75 +40,6 @@ class Refused(Exception):
     """An argument is beyond use. The reason has been reported."""
 
 
-class Site(NamedTuple):
-    """A call in a spec. `node` is None where something else ran the code, such as a decorator."""
-
-    source: Source
-    position: Position
-    node: ast.Call | None
-
-    def span(self, node: ast.expr | ast.keyword | None = None) -> Span:
-        if node is None:
-            line, end_line, offset, end_offset = self.position
-            return self.source.span(line or 1, offset or 0, end_line, end_offset)
-        return self.source.span(node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
-
-
-class Report:
-    """Collects findings, and knows the files that they point into."""
-
-    def __init__(self) -> None:
-        self.sources: dict[str, Source] = {}  # by the file name that their code carries
-        self.count = 0  # repeats too
-        self._findings: dict[Diagnostic, Diagnostic] = {}
-        self._skipped: set[str] = set()
-        self._positions: dict[int, tuple[CodeType, list[Position]]] = {}
-        self._literals: dict[ast.AST, dict[object, ast.expr]] = {}
-
-    def add(self, diagnostic: Diagnostic, subject: str = "") -> None:
-        """One mistake is reported once, however many declarations share it."""
-        message = f"{subject}: {diagnostic.message}" if subject else diagnostic.message
-        self.count += 1
-        self._findings.setdefault(diagnostic, replace(diagnostic, message=message))
-
-    def findings(self) -> list[Diagnostic]:
-        return sorted(self._findings.values(), key=lambda each: each.location or Location("", 0, 0))
-
-    def skipped(self, text: str) -> None:
-        """Notes code that did not run, so that what it declares is not reported as unknown."""
-        self._skipped.update(re.findall(r"\w+", text.replace("_", "").lower()))
-
-    def may_be_skipped(self, name: str) -> bool:
-        return re.sub(r"_|V\d+$", "", name).lower() in self._skipped
-
-    def sites(self, call: Call) -> list[Site]:
-        """The calls that led to `call`, innermost first."""
-        sites = []
-        for code, instruction in call.stack:
-            if source := self.sources.get(code.co_filename):
-                if id(code) not in self._positions:
-                    runs = itertools.groupby(code.co_positions())  # equal tuples share memory
-                    self._positions[id(code)] = code, [key for key, run in runs for _ in run]
-                position = self._positions[id(code)][1][instruction // 2]
-                sites.append(Site(source, position, source.calls.get(position[1::2])))
-        return sites
-
-    def literal(self, value: object, within: ast.AST) -> ast.expr | None:
-        """The first constant or lambda that spells `value`."""
-        if within not in self._literals:
-            literals = self._literals[within] = {}
-            for node in ast.walk(within):
-                if isinstance(node, ast.Constant):
-                    literals.setdefault((type(node.value), node.value), node)
-                elif isinstance(node, ast.Lambda):
-                    literals.setdefault(node.lineno, node)
-        if isinstance(value, FunctionType):
-            return self._literals[within].get(value.__code__.co_firstlineno)
-        if isinstance(value, (str, int, float)):
-            return self._literals[within].get((type(value), value))
-        return None
-
-
 class Given:
     """A value that a spec gave. `label` is the argument that it is, or is part of.
 
@@ -121,13 +50,13 @@ class Given:
 
     def __init__(
         self,
-        value: Any,
-        label: str,
         owner: Arguments,
+        label: str,
+        value: Any,
         site: Site,
         keyword: ast.keyword | None,
         node: ast.expr | None,
-        exact: bool = True,
+        exact: bool,
     ) -> None:
         self.value = value
         self.label = label
@@ -171,6 +100,9 @@ class Given:
         return self.span()[0]
 
     def report(self, code: Problem, message: str, help: str, word: str = "", line: int = 0) -> None:
+        sites = self.owner.sites
+        if len(sites) > 1 and self.literal() is None:
+            help += f" (reached from {place(sites[-1].span()[0])})"
         self.owner.add(code, message, help, self.span(word, line))
 
     def refuse(self, code: Problem, message: str, help: str, word: str = "") -> Refused:
@@ -178,7 +110,9 @@ class Given:
         return Refused()
 
     def unknown(self, what: str, name: str, known: Collection[str], otherwise: str = "") -> Refused:
-        help = suggest(name, known, otherwise)
+        help = (
+            self.owner.report.suggest(name, known, otherwise) if otherwise else suggest(name, known)
+        )
         return self.refuse(Problem.UNKNOWN_NAME, f"unknown {what} {shown(name)}", help, name)
 
     def mistyped(self, expected: str, help: str = "") -> Refused:
@@ -189,7 +123,7 @@ class Given:
         """A value inside this one, spelt by `node` if that is known."""
         label = label or self.label
         exact = node is not None
-        return Given(value, label, self.owner, self.site, self.keyword, node or self.node, exact)
+        return Given(self.owner, label, value, self.site, self.keyword, node or self.node, exact)
 
     def string(self) -> str:
         if not isinstance(self.value, str):
@@ -269,12 +203,16 @@ def read_all(items: Sequence[D], read: Callable[[D], T]) -> tuple[T, ...]:
 
 
 class Form(NamedTuple):
-    """The parameters of a word of the vocabulary. `rest` takes further positional arguments."""
+    """The parameters of a word of the vocabulary. `rest` takes further positional arguments.
+
+    `hints` is the help for keywords that it lacks, but that one might expect.
+    """
 
     positional: tuple[str, ...]
     keywords: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     rest: bool = False
+    hints: Mapping[str, str] = {}
 
 
 class Arguments:
@@ -291,13 +229,15 @@ class Arguments:
         self.subject = subject
         self.escaped = escaped
         self.sites = report.sites(call) or [near]
-        self.given: dict[str, Given] = {}
-        self.rest: list[Given] = []
+        # Not as Given, which points back here: a cycle would keep every syntax tree alive.
+        self._bound: dict[str, _Spelt] = {}
+        self._rest: list[_Spelt] = []
+        self._function = call.function
         self.broken: set[str] = set()
         self._bind_positional(call, form)
         self._bind_keywords(call, form)
         for key in form.required:
-            if key not in self.given:
+            if key not in self:
                 self.broken.add(key)
                 message = f"{call.function} needs the argument {key!r}"
                 self.add(Problem.WRONG_ARGUMENTS, message, f"add {key}=...", self.sites[0].span())
@@ -308,14 +248,11 @@ class Arguments:
         exact = len(nodes) == len(call.args) and ast.Starred not in map(type, nodes)
         for position, value in enumerate(call.args):
             node = nodes[position] if exact else site.node
-            named = position < len(form.positional)
-            label = form.positional[position] if named else f"an argument of {call.function}"
-            given = Given(value, label, self, site, None, node, exact)
-            if named:
-                self.given[label] = given
+            if position < len(form.positional):
+                self._bound[form.positional[position]] = value, site, None, node, exact
             else:
-                self.rest.append(given)
-        if self.rest and not form.rest:
+                self._rest.append((value, site, None, node, exact))
+        if self._rest and not form.rest:
             allowed = counted(len(form.positional), "positional argument")
             missing = [key for key in form.keywords if key not in call.keywords]
             help = f"give the others by keyword, such as {missing[0]}=..." if missing else ""
@@ -323,7 +260,7 @@ class Arguments:
             help = help or f"its arguments are {listed(form.positional)}"
             self.rest[0].report(Problem.WRONG_ARGUMENTS, message, help)
             if missing and missing[0] in form.required:
-                self.given[missing[0]] = self.rest[0]
+                self._bound[missing[0]] = self._rest[0]
                 self.broken.add(missing[0])
 
     def _bind_keywords(self, call: Call, form: Form) -> None:
@@ -339,22 +276,32 @@ class Arguments:
         known = form.positional + form.keywords
         for key, value in call.keywords.items():
             site, node = written.get(key) or (self.sites[0], None)
-            given = Given(
-                value, key, self, site, node, node.value if node else site.node, bool(node)
-            )
-            if key in self.given:
+            spelt = value, site, node, node.value if node else site.node, bool(node)
+            if key in self._bound:
                 message = f"{call.function} got {key!r} twice"
                 self.add(Problem.WRONG_ARGUMENTS, message, "remove one", site.span(node))
             elif key in known:
-                self.given[key] = given
+                self._bound[key] = spelt
             else:
                 at, width = site.span(node)
                 message = f"{call.function} has no keyword {key!r}"
                 span = at, len(key) if node else width
-                self.add(Problem.UNKNOWN_KEYWORD, message, suggest(key, known), span)
-                if (meant := closest(key, known)) and meant not in call.keywords:
-                    self.given.setdefault(meant, given)
+                help = form.hints.get(key) or suggest(key, known)
+                self.add(Problem.UNKNOWN_KEYWORD, message, help, span)
+                meant = None if key in form.hints else closest(key, known)
+                if meant and meant not in call.keywords and meant not in self:
+                    self._bound[meant] = spelt
                     self.broken.add(meant)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._bound
+
+    def __getitem__(self, key: str) -> Given:
+        return Given(self, key, *self._bound[key])
+
+    @property
+    def rest(self) -> list[Given]:
+        return [Given(self, f"an argument of {self._function}", *each) for each in self._rest]
 
     def add(self, code: Problem, message: str, help: str, span: Span) -> None:
         self.report.add(Diagnostic(code, message, span[0], help, span[1]), self.subject)
@@ -364,15 +311,14 @@ class Arguments:
 
     def has(self, key: str) -> bool:
         """Whether the argument was given. None, where it is optional, means that it was not."""
-        return key in self.given and self.given[key].value is not None
+        return key in self._bound and self._bound[key][0] is not None
 
     def read(self, key: str, read: Callable[[Given], T], default: D) -> T | D:
         """What `read` makes of an optional argument; `default` if it is absent or refused."""
-        given = self.given.get(key)
-        if given is None or given.value is None or key in self.broken:
+        if not self.has(key) or key in self.broken:
             return default
         try:
-            return read(given)
+            return read(self[key])
         except Refused:
             self.broken.add(key)
             return default
@@ -381,7 +327,7 @@ class Arguments:
         if key in self.broken:
             raise Refused
         try:
-            return read(self.given[key])
+            return read(self[key])
         except Refused:
             self.broken.add(key)
             raise

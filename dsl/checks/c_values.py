@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Mapping
 
 from ..diagnostics import Problem, suggest
@@ -12,12 +13,14 @@ from .arguments import Given, Refused, shown
 from .dtypes import NAMES
 from .fields import plain
 
-_RANGES = {"int32": (-(2**31), 2**31 - 1), "uint32": (0, 2**32 - 1), "uint64": (0, 2**64 - 1)}
-_LARGEST = {"float32": 3.4028235677973366e38, "float64": math.inf}
-C_TYPES = ("bool", *_RANGES, *_LARGEST, "dtype")
+RANGES = {"int32": (-(2**31), 2**31 - 1), "uint32": (0, 2**32 - 1), "uint64": (0, 2**64 - 1)}
+_LARGEST = {"float32": 3.4028235677973366e38, "float64": sys.float_info.max}
+C_TYPES = ("bool", *RANGES, *_LARGEST, "dtype")
 
 _INTEGER = re.compile(r"([-+]?)(0x[\da-f]{1,32}|0b[01]{1,64}|\d{1,40})(?:u?l{0,2}|l{1,2}u)", re.I)
-_FLOAT = re.compile(r"([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan))[fl]?", re.I)
+_FLOAT = re.compile(
+    r"([-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan))[fl]?", re.I
+)
 _WORDS: Mapping[str, Constant] = {"true": True, "false": False, "True": True, "False": False}
 _DTYPES = {"byte": "uint8", **{name: name for name in NAMES}}
 
@@ -45,14 +48,11 @@ def c_value(given: Given, name: str, type: str, constants: Mapping[str, Constant
         help = "write 'true' or 'false'"
     elif isinstance(value, (int, float)) and not isinstance(value, bool):
         if type in _LARGEST:
-            if (
-                not _LARGEST[type] < abs(value) < math.inf
-                and not 1e308 * 1.79 < abs(value) < math.inf
-            ):
+            if not _LARGEST[type] < abs(value) < math.inf:
                 return float(value)
             help = "it is too large for that type"
         else:
-            low, high = _RANGES[type]
+            low, high = RANGES[type]
             if low <= value <= high and value == int(value):
                 return int(value)
             help = f"the range of {type} is the whole numbers from {low} to {high}"
@@ -78,5 +78,5 @@ def _number(text: str) -> int | float | None:
             return int(sign + digits, 8 if octal else 0)
         except ValueError:
             return None
-    match = _FLOAT.fullmatch(text[:400])
-    return float(match[1]) if match and len(text) <= 400 else None
+    match = _FLOAT.fullmatch(text)
+    return float(match[1]) if match else None

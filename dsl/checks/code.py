@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from inspect import Parameter, Signature
+from itertools import chain
 from typing import Literal
 
 from ..diagnostics import Problem, suggest
@@ -24,7 +25,12 @@ MAX_CODE_LENGTH = 100_000
 _BUILTINS = {name for name in vars(builtins) if not name.startswith("_")} - {
     *("copyright", "credits", "exit", "help", "license", "quit")
 }
-_SCOPES = (ast.Lambda, ast.FunctionDef, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
+# With none of these, code runs each of its parts once, and binds names only between statements.
+_DETOURS = (
+    *(ast.If, ast.For, ast.While, ast.Try, ast.TryStar, ast.With, ast.Match, ast.FunctionDef),
+    *(ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension, ast.IfExp, ast.BoolOp),
+    ast.NamedExpr,
+)
 
 
 class TooLarge(SyntaxError):
@@ -39,6 +45,10 @@ class Parsed:
     nodes: tuple[ast.AST, ...]
     bound: frozenset[str]
     free: frozenset[str]
+
+    @property
+    def straight(self) -> bool:
+        return not any(isinstance(node, _DETOURS) for node in self.nodes)
 
     @cached_property
     def normalised(self) -> str:
@@ -132,13 +142,12 @@ class Snippet:
         unset = set(self.parsed.bound.difference(defined))
         for statement in getattr(self.parsed.tree, "body", ()) if unset else ():
             nodes = list(ast.walk(statement))
-            simple = isinstance(statement, (ast.Assign, ast.AugAssign, ast.Expr))
-            if simple and not any(isinstance(node, (*_SCOPES, ast.NamedExpr)) for node in nodes):
+            if not any(isinstance(node, _DETOURS) for node in nodes):
                 updated = statement.target if isinstance(statement, ast.AugAssign) else None
                 for node in nodes:
-                    if isinstance(node, ast.Name) and node.id in unset:
-                        if isinstance(node.ctx, ast.Load) or node is updated:
-                            yield node
+                    read = isinstance(getattr(node, "ctx", None), ast.Load) or node is updated
+                    if read and isinstance(node, ast.Name) and node.id in unset:
+                        yield node
             for node in nodes:  # whatever it mentions, it may have set
                 words = (getattr(node, key, None) for key in ("id", "name", "asname", "rest"))
                 unset.difference_update(word.partition(".")[0] for word in words if word)
@@ -162,13 +171,14 @@ class Scope:
     def resolve(self, snippet: Snippet, local: Collection[str]) -> Code:
         """Checks each name and call in the code, which sees the names `local` first."""
         outer = snippet.parsed.free.difference(local)
-        for name in sorted(outer.difference(self.operators.keys() & outer, _BUILTINS)):
-            if not snippet.given.owner.report.may_be_skipped(name):
-                help = "it sees its arguments, operators and Python's built-ins, not the spec's globals"
-                help = suggest(name, [*local, *self.operators, *_BUILTINS], help)
+        operators = self.operators.keys() & outer
+        report = snippet.given.owner.report
+        for name in sorted(outer - operators - _BUILTINS):
+            if not report.may_be_skipped(name):
+                help = "it sees its arguments, operators and built-ins, but not the spec's globals"
+                help = report.suggest(name, chain(local, self.operators, _BUILTINS), help)
                 message = f"unknown name {name!r} in {snippet.what}"
                 snippet.report(snippet.first_use(name), Problem.UNKNOWN_NAME, message, help, name)
-        operators = self.operators.keys() & outer
         for call, name in calls(snippet, operators):
             if name not in self._unsound:
                 self._check_call(snippet, call, name)

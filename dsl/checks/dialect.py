@@ -6,14 +6,14 @@ import ast
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from ..diagnostics import Problem, counted, suggest
-from ..model import Code, Dialect, Operator, StructParam
+from ..diagnostics import Problem, counted
+from ..model import Code, Dialect, Field, Operator, StructParam
 from . import prose
 from .arguments import Arguments, Given
 from .code import Scope, Snippet
 from .inputs import SHARED_SCALAR
 from .names import Namespace, identifier
-from .structs import Structs
+from .structs import Structs, python_type
 
 _CANONIZERS = ("canonize_input_vars", "canonize_reshape", "canonize_shape_input")
 _MODULES = {
@@ -49,13 +49,25 @@ class Reading:
     conversions: Sequence[tuple[str, Snippet]]
     canonize_args: Snippet | None
 
+    def fields(self, op: Operator) -> tuple[Field, ...]:
+        """The structs' fields, which kernels, shape rules and formulas get as they do a Field."""
+        hidden = {each.name for each in op.parameters}
+        return tuple(
+            {
+                field.name: Field(field.name, python_type(struct, field), op.location)
+                for struct in (self.structs[param.struct] for param in self.record.params)
+                for field in struct.fields
+                if field.name not in hidden
+            }.values()
+        )
+
     def names(self) -> list[str]:
         """What its code sees besides the inputs and fields."""
         defined = self.local_defs.parsed.bound if self.local_defs else ()
         return [*_LOCALS, *_GLOBALS, *(each.name for each in self.record.params), *defined]
 
     def link(self, scope: Scope, local: Collection[str]) -> Dialect:
-        # All of the code stands in one function, so a function of `local_defs` sees the body's names.
+        # It all stands in one function, so a lambda in `local_defs` sees the body's names.
         local = [*local, *(self.body.parsed.bound if self.body else ())]
 
         def resolve(snippet: Snippet) -> Code:
@@ -84,7 +96,8 @@ class Reading:
             elif name in (known := _MODULES.get(module, [name])):
                 continue
             message = f"unknown name '{module}.{name}' in {snippet.what}"
-            snippet.report(node.lineno, Problem.UNKNOWN_NAME, message, suggest(name, known), name)
+            help = snippet.given.owner.report.suggest(name, known, f"{module} has no such member")
+            snippet.report(node.lineno, Problem.UNKNOWN_NAME, message, help, name)
 
 
 def read(
@@ -96,7 +109,7 @@ def read(
     file: str,
 ) -> Reading | None:
     """None for a declaration that is not in the dialect."""
-    own = [each.name for each in (*op.inputs, *op.fields)]
+    own = [each.name for each in op.parameters]
     mentioned = body.parsed.free.difference(own) if body else frozenset()
     if not (
         is_dialect_file(file)
@@ -111,8 +124,7 @@ def read(
     def conversion(item: Given) -> tuple[str, Snippet]:
         name, function = item.pair("(input, function)")
         inputs = [each.name for each in op.inputs]
-        if name.value is not None:
-            name = prose.documented(name).id
+        name = prose.documented(name).id
         if name.string().removeprefix("*") not in inputs and arguments.sound("inputs"):
             raise name.unknown("input", name.value, inputs)
         return name.value.removeprefix("*"), Snippet(function, "the conversion", "eval")
@@ -125,7 +137,7 @@ def read(
     )
     if record.has_out_dtype and "dtype" in [*own, *(each.name for each in params)]:
         message = "has_out_dtype adds the keyword 'dtype', which is already an argument"
-        arguments.given["has_out_dtype"].report(Problem.DUPLICATE_NAME, message, "rename that one")
+        arguments["has_out_dtype"].report(Problem.DUPLICATE_NAME, message, "rename that one")
     return Reading(
         replace(record, params=_with_keywords(params, own, record, arguments, structs)),
         structs,
@@ -164,13 +176,13 @@ def _with_keywords(
     result = []
     for param in params:
         fields = [field.name for field in structs[param.struct].fields]
-        keywords = tuple(name for name in fields if name not in taken)
+        # An argument and its struct's only field may share a name: one keyword serves both.
+        keywords = tuple(name for name in fields if name not in taken or fields == [param.name])
         for name in fields:
-            # An argument fills its struct's only field, so nothing is hidden by a shared name.
-            if name in taken and fields != [param.name]:
+            if name not in keywords:
                 message = f"the field {name!r} of {param.struct} has the name of {taken[name]}"
                 help = f"that one takes the keyword; callers set the field through {param.name}="
-                arguments.given["params"].report(Problem.HIDDEN_FIELD, message, help)
+                arguments["params"].report(Problem.HIDDEN_FIELD, message, help)
         taken |= dict.fromkeys(keywords, f"a field of {param.struct}")
         result.append(replace(param, keywords=keywords))
     return tuple(result)

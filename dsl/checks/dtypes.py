@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..diagnostics import Problem, suggest
@@ -10,14 +11,20 @@ from .arguments import Given, read_all, shown
 from .interface import check_output_count, input_names
 from .kernels import read_rule
 
-KINDS = (
-    *("any", "bool", "numeric", "integral", "signed integer", "unsigned integer"),
-    *("real floating", "complex floating"),
-)
-NAMES = (
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-)
+_SIGNED = ("int8", "int16", "int32", "int64")
+_UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+_REAL = ("float16", "bfloat16", "float32", "float64")
+_COMPLEX = ("complex64", "complex128")
+NAMES = ("bool", *_SIGNED, *_UNSIGNED, *_REAL, *_COMPLEX)
+KINDS: Mapping[str, Sequence[str]] = {
+    "any": NAMES,
+    "numeric": NAMES[1:],
+    "integral": _SIGNED + _UNSIGNED,
+    "signed integer": _SIGNED,
+    "unsigned integer": _UNSIGNED,
+    "real floating": _REAL,
+    "complex floating": _COMPLEX,
+}
 
 
 def dtype_name(value: Any, *, aliases: bool = False) -> str | None:
@@ -38,7 +45,7 @@ def dtype_name(value: Any, *, aliases: bool = False) -> str | None:
 def read_dtypes(given: Given, op: Operator) -> tuple[DTypeGroup, ...]:
     if not isinstance(given.value, dict):
         accepts = _accepted(given)
-        names = tuple(each.name for each in op.inputs if not each.shape_only)
+        names = tuple(each.name for each in op.inputs)
         return (DTypeGroup(names, accepts),) if names else ()
     seen: set[str] = set()
     return read_all(
@@ -83,5 +90,5 @@ def read_out_dtype(
         rule = read(given, None)
         return rule if isinstance(rule, SpecCallable) else (rule,)
     rules = read_all(list(enumerate(given.items())), lambda item: read(item[1], item[0]))
-    check_output_count(given, op, len(rules), "entry")
+    check_output_count(given, op, len(rules), "dtype")
     return rules

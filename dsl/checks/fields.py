@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from ..diagnostics import Problem, listed
 from ..model import Constant, Field, Type
 from . import prose
-from .arguments import Form, Given, shown
+from .arguments import Form, Given, Refused, shown
 from .dtypes import dtype_name
 from .names import Namespace, identifier, reserved
 
@@ -27,7 +29,7 @@ _PLAIN: dict[Any, Type] = {
     object: Type("object"),
     Any: Type("object"),
 }
-_WIDENS_TO = {"float": (float, (int,)), "complex": (complex, (int, float))}
+_WIDENS = {(int, "float"), (int, "complex"), (float, "complex")}
 _TYPES = (
     "use int, float, complex, bool, str, np.dtype, Literal[...], tuple[...] or object, "
     "or a union of these and None"
@@ -37,29 +39,32 @@ _TYPES = (
 def read_field(given: Given, parameters: Namespace) -> Field:
     arguments = given.arguments(_FORM)
     name = arguments.require("name", lambda name: identifier(name, "field"))
-    named = arguments.given["name"]
+    named = arguments["name"]
     parameters.claim(name, "a field", named)
     if name == "xp":
         reserved(named, "a field", name, "a portable kernel gets its namespace under that name")
-    type = arguments.read("type", _read_type, _PLAIN[object])
+    type = _PLAIN[object]
+    with suppress(Refused):
+        type = arguments.require("type", _read_type)
     low, high = (arguments.read(key, _read_bound, None) for key in ("min", "max"))
     for key in ("min", "max"):
         if arguments.has(key) and not {"int", "float", "object"} & set(_kinds(type)):
             message = f"{key} is for numbers, and {name!r} is {describe(type)}"
-            arguments.given[key].report(Problem.WRONG_VALUE, message, f"remove {key}")
+            arguments[key].report(Problem.WRONG_VALUE, message, f"remove {key}")
     if low is not None and high is not None and low > high:
         message = f"no value of {name!r} lies between min={low} and max={high}"
-        arguments.given["min"].report(Problem.WRONG_VALUE, message, "swap min and max")
+        arguments["min"].report(Problem.WRONG_VALUE, message, "swap min and max")
         low = high = None
 
-    default = arguments.given.get("default")
-    checked = default is not None and arguments.sound("type", "default")
+    default = None
+    if "default" in arguments and arguments.sound("type", "default"):
+        default = _read_default(arguments["default"], name, type, low, high)
     return Field(
         name,
         type,
         named.location,
-        required=default is None,
-        default=_read_default(default, name, type, low, high) if default and checked else None,
+        required="default" not in arguments,
+        default=default,
         doc=arguments.read("doc", prose.text, None),
         min=low,
         max=high,
@@ -83,16 +88,14 @@ def _read_type(given: Given) -> Type:
             return Type("sequence", (convert(items[0]),))
         elif origin is tuple and items:
             return Type("tuple", tuple(map(convert, items)))
-        elif hint is None or isinstance(hint, type) and origin is None:
-            if hint in _PLAIN:
-                return _PLAIN[hint]
-            if (hint.__module__, hint.__name__) == ("numpy", "dtype"):
-                return Type("dtype")
-            help = "write tuple[int, ...]" if hint in (list, tuple) else _TYPES
-        elif isinstance(hint, str):
-            help = "write the type itself, without quotes"
+        elif hint is None or (isinstance(hint, type) and hint in _PLAIN):
+            return _PLAIN[hint]
+        elif (origin or hint) is getattr(sys.modules.get("numpy"), "dtype", None):
+            return Type("dtype")
+        elif isinstance(origin or hint, type) and (origin or hint) in (list, tuple, Sequence):
+            help = "write tuple[int, ...] or the like, which takes a list too"
         else:
-            help = "write tuple[T, ...], which takes a list too" if origin is list else _TYPES
+            help = "write the type itself, without quotes" if isinstance(hint, str) else _TYPES
         message = f"a field cannot have the type {shown(hint)}"
         raise given.refuse(Problem.BAD_FIELD_TYPE, message, help)
 
@@ -101,9 +104,12 @@ def _read_type(given: Given) -> Type:
 
 def _read_bound(given: Given) -> int | float | None:
     value = plain(given.value)
-    if type(value) not in (int, float) or value != value or not _printable(value):
-        raise given.mistyped("a number")
-    return None if value == (-math.inf if given.label == "min" else math.inf) else value
+    if type(value) is float and value == (-math.inf if given.label == "min" else math.inf):
+        return None
+    if type(value) not in (int, float) or not abs(value) <= sys.float_info.max:
+        raise given.mistyped("a finite number")
+    bound: int | float = value
+    return bound
 
 
 def _read_default(
@@ -155,9 +161,8 @@ def convert(value: Any, to: Type) -> Constant:
             return scalar
     elif to == own:
         return scalar
-    elif to.kind in _WIDENS_TO and type(value) in _WIDENS_TO[to.kind][1]:
-        scalar = _WIDENS_TO[to.kind][0](value)
-        return scalar
+    elif (type(value), to.kind) in _WIDENS:
+        return float(value) if to.kind == "float" else complex(value)
     elif to.kind == "literal":
         if any(type(value) is type(choice) and value == choice for choice in to.choices):
             return scalar

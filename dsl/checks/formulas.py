@@ -63,7 +63,7 @@ class _Reader:
             first = self.op.inputs[0].name if self.op.inputs else "x"
             raise given.mistyped("a dict of formulas by input", f"write {{{first!r}: formula}}")
         if any(value is not None for value in given.value.values()):
-            for each in (*self.op.inputs, *self.op.fields):
+            for each in self.op.parameters:
                 if each.name in ("grad", "grads", "result"):
                     message = (
                         f"an input or field cannot be called {each.name!r}: "
@@ -136,7 +136,7 @@ class _Reader:
             problem = "uses bare grad, but the outputs are variadic"
             self._refuse(snippet, problem, f"use grads or {self.named[-1]}", name)
         elif flags is not None and sum(flags) != 1:
-            problem = f"uses bare grad, but {counted(sum(flags), 'output')} are differentiable"
+            problem = f"uses bare grad, but {sum(flags)} outputs are marked as differentiable"
             help = "use grads[i] or grad_NAME, or mark exactly one output as differentiable"
             self._refuse(snippet, problem, help, name)
 
@@ -160,9 +160,9 @@ class _Reader:
             if self.scope.operators[name].name != name:
                 self._refuse(snippet, f"uses the in-place variant {name}", help, name)
         for call, name in calls(snippet, operators):
-            if "out" in self.scope.operators[name].variants:
-                if any(keyword.arg == "out" for keyword in call.keywords):
-                    self._refuse(snippet, f"calls {name} with out=", help, name)
+            keywords = [keyword.arg for keyword in call.keywords]
+            if "out" in keywords and "out" in self.scope.operators[name].variants:
+                self._refuse(snippet, f"calls {name} with out=", help, name)
 
     def _saves(self, snippet: Snippet, operators: tuple[str, ...]) -> tuple[str, ...]:
         """The arrays that are named anywhere but where only their shape and dtype are read."""

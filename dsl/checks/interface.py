@@ -7,13 +7,13 @@ from typing import Literal
 from ..diagnostics import Problem, counted
 from ..model import Operator, Output
 from . import prose
-from .arguments import Given, Refused
+from .arguments import Given, Refused, read_all
 from .names import Namespace, identifier, reserved
 
 
 def read_outputs(given: Given) -> tuple[Output, ...]:
     names = Namespace()
-    several = isinstance(given.value, (list, tuple)) and len(given.value) > 1
+    items = given.items()
 
     def read(item: Given) -> Output:
         id, doc, _ = prose.documented(item)
@@ -21,16 +21,16 @@ def read_outputs(given: Given) -> tuple[Output, ...]:
         names.claim(name, "an output", id)
         if name in ("index", "count"):
             reserved(id, "an output", name, f"it would hide the result tuple's method {name}()")
-        elif several and name.startswith("_") and not name.startswith("__"):
+        elif len(items) > 1 and name.startswith("_") and not name.startswith("__"):
             reserved(id, "an output", name, "a named tuple's fields do not start with '_'")
-        if id.value != name and item.value is not given.value[-1]:
+        if id.value != name and item is not items[-1]:
             message = f"the variadic output {id.value!r} must be the last"
             id.report(Problem.PARAMETER_ORDER, message, "move it to the end of returns")
         return Output(name, doc, variadic=id.value != name)
 
-    if given.value in ([], ()):
+    if not items:
         raise given.refuse(Problem.WRONG_VALUE, "returns is empty", "leave it out for one output")
-    return given.each(read)
+    return read_all(items, read)
 
 
 def output_count(op: Operator) -> int | None:
@@ -44,8 +44,8 @@ def check_output_count(given: Given, op: Operator, count: int, noun: str) -> Non
     """Refuses an argument that does not hold one `noun` for each output."""
     expected = output_count(op) or len(op.outputs)
     if count != expected and given.owner.sound("returns", "outputs"):
-        held = counted(count, noun).replace("entrys", "entries")
-        message = f"{given.label} has {held}, but the operator has {counted(expected, 'output')}"
+        held, outputs = counted(count, noun), counted(expected, "output")
+        message = f"{given.label} has {held}, but the operator has {outputs}"
         help = f"give one {noun} for each name in returns"
         raise given.refuse(Problem.OUTPUT_COUNT, message, help)
 
@@ -58,8 +58,7 @@ def input_names(key: Given, op: Operator, seen: set[str]) -> tuple[str, ...]:
     known = [each.name for each in op.inputs]
     for name in names:
         if name not in known:
-            is_field = any(field.name == name for field in op.fields)
-            if is_field:
+            if any(field.name == name for field in op.fields):
                 raise key.unknown("input", name, (), f"{name!r} is a field, not an array input")
             raise key.unknown("input", name, known)
         if name in seen:
@@ -73,7 +72,7 @@ def read_variants(given: Given, op: Operator) -> tuple[Literal["inplace", "out"]
     def read(item: Given) -> str:
         variant: str = item.choice("variant", ("inplace", "out"))
         if variant == "out":
-            if any(each.name == "out" for each in (*op.inputs, *op.fields)):
+            if any(each.name == "out" for each in op.parameters):
                 message = "an input or field is called 'out', as is the keyword of this variant"
                 item.report(Problem.RESERVED_NAME, message, "rename it, or drop the variant")
         elif given.owner.sound("inputs", "returns") and (obstacle := _in_place_obstacle(op)):

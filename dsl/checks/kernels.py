@@ -89,8 +89,6 @@ def _check_call(
     reshaped = ("body", "canonize_input_vars", "canonize_input_vars_args", "has_out_dtype")
     if not arguments.sound("inputs", "params") or any(map(arguments.has, reshaped)):
         return
-    if op.dialect and any(param.struct != "Empty" for param in op.dialect.params):
-        return
     keywords = [*(field.name for field in op.fields), *extra]
     variadic = any(each.variadic for each in op.inputs)
     if problem := _mismatch(signature, len(op.inputs) - variadic, keywords, variadic):

@@ -7,8 +7,8 @@ import re
 import unicodedata
 
 from ..diagnostics import Problem
-from ..model import Location
 from .arguments import Given, shown
+from .report import place
 
 MAX_NAME_BYTES = 200
 
@@ -44,10 +44,6 @@ def reserved(given: Given, what: str, name: str, reason: str) -> None:
     given.report(Problem.RESERVED_NAME, message, "choose another name")
 
 
-def place(location: Location) -> str:
-    return f"{location.file}:{location.line}"
-
-
 def folded(name: str) -> str:
     """A file's name as macOS and Windows compare it."""
     return unicodedata.normalize("NFC", name).casefold()
@@ -60,14 +56,11 @@ class Namespace:
         self._taken: dict[str, tuple[str, Given]] = {}
         self._files: dict[str, str] = {}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._taken
-
     def claim(self, name: str, what: str, given: Given, *, names_file: bool = False) -> bool:
         if name in self._taken:
             first, at = self._taken[name]
             message = f"{name!r} is already the name of {first}, at {place(at.location)}"
-            given.report(Problem.DUPLICATE_NAME, message, f"{what} needs a name of its own")
+            given.report(Problem.DUPLICATE_NAME, message, "rename one of the two")
             return False
         self._taken[name] = what, given
         if names_file and (other := self._files.setdefault(folded(name), name)) != name:

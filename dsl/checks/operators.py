@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from .. import vocabulary
 from ..diagnostics import Problem
-from ..model import Field, Operator, StructParam
+from ..model import Field, Input, Operator, StructParam
 from . import dialect, prose
-from .arguments import Arguments, Form, Given, Refused, Report, Site, shown
-from .code import Scope, Snippet
+from .arguments import Arguments, Form, Given, Refused, shown
+from .code import Scope, Snippet, calls
 from .dtypes import read_dtypes, read_out_dtype
 from .fields import read_field
 from .formulas import read_differentiability, with_formulas
@@ -19,6 +19,7 @@ from .inputs import annotate_inputs, read_inputs
 from .interface import read_outputs, read_variants
 from .kernels import read_kernels, read_samples
 from .names import Namespace, identifier, reserved
+from .report import Report, Site
 from .shapes import read_shape
 from .structs import Structs
 
@@ -33,8 +34,16 @@ _PRIMITIVE = (
 )
 _RAW = ("inputs_cvt", "local_defs", "have_config")
 _FORMS = {
-    "decl_opr": Form(("name",), _SHARED + _PRIMITIVE, ("name", "inputs")),
-    "decl_raw_opr": Form(("name",), _SHARED + _RAW, ("name", "inputs")),
+    function: Form(
+        ("name",),
+        _SHARED + own,
+        ("name", "inputs"),
+        hints=dict.fromkeys(others, f"only {other} takes it"),
+    )
+    for function, own, other, others in [
+        ("decl_opr", _PRIMITIVE, "decl_raw_opr", _RAW),
+        ("decl_raw_opr", _RAW, "decl_opr", _PRIMITIVE),
+    ]
 }
 
 # The operators whose behaviour the runtime supplies, with their inputs.
@@ -67,14 +76,14 @@ class Declaration:
         escaped = dialect.is_dialect_file(self.file)
         self.arguments = Arguments(call, _FORMS[call.function], report, subject, spec, escaped)
         self.named: Given | None = None
-        self.op = self._read_rules(self._read_interface(call, group, raw))
+        self.op = self._read_rules(self._read_interface(group, raw))
 
     @property
     def sound(self) -> bool:
         """Whether calls of the operator can be judged."""
         return self.arguments.sound("inputs", "params", "variants") and self._valid_signature
 
-    def _read_interface(self, call: vocabulary.Call, group: str, raw: bool) -> Operator:
+    def _read_interface(self, group: str, raw: bool) -> Operator:
         arguments = self.arguments
         name = declared_name = ""
         with suppress(Refused):
@@ -82,18 +91,18 @@ class Declaration:
             named = "pyname" if arguments.has("pyname") else "name"
             name = arguments.require(named, Given.string)
             name = name if raw or named == "pyname" else vocabulary.camel2underscore(name)
-            self.named = arguments.given[named]
+            self.named = arguments[named]
             identifier(self.named, "operator", name)
             if name == "params":
                 reserved(self.named, "an operator", name, "that module holds the package's structs")
 
         findings = arguments.report.count
         parameters = Namespace()
-        inputs = ()
+        inputs: tuple[Input, ...] = ()
         with suppress(Refused):
             inputs = arguments.require("inputs", lambda it: read_inputs(it, parameters, raw=raw))
         params = arguments.read("params", lambda given: self._read_params(given, parameters), ())
-        literal = arguments.given["name"].literal() if "name" in arguments.given else None
+        literal = arguments["name"].literal() if "name" in arguments else None
         op = Operator(
             name,
             declared_name,
@@ -141,26 +150,29 @@ class Declaration:
             span = field.location, len(field.name) + 2
             self.arguments.add(Problem.PARAMETER_ORDER, message, "remove positional=True", span)
 
+    def _whole(self, op: Operator) -> Operator:
+        """The operator as its kernel sees it, with its structs' fields among its own."""
+        return replace(op, fields=op.fields + self.dialect.fields(op)) if self.dialect else op
+
     def _read_rules(self, op: Operator) -> Operator:
         read, file = self.arguments.read, self.file
-        if variants := read("variants", lambda given: read_variants(given, op), ()):
+        if variants := read("variants", lambda it: read_variants(it, self._whole(op)), ()):
             op = replace(op, variants=variants)
+        whole = self._whole(op)
         inputs = tuple(each.name for each in op.inputs)
         own_behaviour = self.arguments.has("body" if op.raw else "kernel")
-        if self.arguments.has("view") and not op.inputs and self.arguments.sound("inputs"):
-            read("view", _refuse_view, None)
         return replace(
             op,
             bound=not own_behaviour
             and UTILITY.get(op.name) in (inputs, inputs + tuple(each.name for each in op.fields)),
-            kernels=read("kernel", lambda given: read_kernels(given, op, file), ()),
-            shape=read("shape", lambda given: read_shape(given, op, file), None),
+            kernels=read("kernel", lambda given: read_kernels(given, whole, file), ()),
+            shape=read("shape", lambda given: read_shape(given, whole, file), None),
             dtypes=read("dtypes", lambda given: read_dtypes(given, op), ()),
-            out_dtype=read("out_dtype", lambda given: read_out_dtype(given, op, file), None),
+            out_dtype=read("out_dtype", lambda given: read_out_dtype(given, whole, file), None),
             differentiable=read(
                 "output_differentiability", lambda given: read_differentiability(given, op), None
             ),
-            view=read("view", Given.flag, False),
+            view=read("view", lambda given: _read_view(given, op), False),
             side_effect=read("side_effect", Given.flag, False),
             samples=read("samples", lambda given: read_samples(given, op, file), None),
             desc=read("desc", prose.description, None),
@@ -174,7 +186,7 @@ class Declaration:
         """The operator, with its code and its references checked against `scope`."""
         op, arguments = self.op, self.arguments
         if arguments.has("grad"):
-            op = with_formulas(op, arguments, scope)
+            op = replace(with_formulas(self._whole(op), arguments, scope), fields=op.fields)
         if arguments.has("see_also"):
             see_also = arguments.read(
                 "see_also", lambda it: it.each(lambda one: _related(one, scope, declared_names)), ()
@@ -182,24 +194,29 @@ class Declaration:
             op = replace(op, see_also=tuple(dict.fromkeys(see_also)))
         if not arguments.sound("inputs", "params", "body", "local_defs"):
             return op
-        local = [each.name for each in (*op.inputs, *op.fields)]
+        local = [each.name for each in op.parameters]
         if self.dialect:
             local += self.dialect.names()
             op = replace(op, dialect=self.dialect.link(scope, local))
         if self.body:
-            _check_assignments(self.body, local, op.raw)
+            _check_body(self.body, op, local)
             op = replace(op, body=scope.resolve(self.body, local))
         return op
 
 
-def _check_assignments(body: Snippet, local: list[str], raw: bool) -> None:
-    if raw and "output" not in body.parsed.bound:
+def _check_body(body: Snippet, op: Operator, local: list[str]) -> None:
+    if op.raw and "output" not in body.parsed.bound:
         help = "end it with a statement such as 'output = ...'"
         body.given.report(Problem.NO_OUTPUT, "the body never sets 'output'", help)
     for node in body.early_reads(local):
         message = f"the body reads its own variable {node.id!r} before it sets it"
         help = "assigning to a name hides an operator of that name: rename the variable"
         body.report(node.lineno, Problem.UNKNOWN_NAME, message, help, node.id)
+    if op.name in body.parsed.free and op.name not in local and body.parsed.straight:
+        for call, _ in calls(body, [op.name]):
+            message = f"the body calls {op.name} itself, without end"
+            help = "an operator hides any other of its name: rename this one"
+            body.report(call.lineno, Problem.BAD_CALL, message, help, op.name)
 
 
 def _related(given: Given, scope: Scope, declared_names: Mapping[str, str]) -> str:
@@ -208,18 +225,20 @@ def _related(given: Given, scope: Scope, declared_names: Mapping[str, str]) -> s
     if op is None:
         if given.owner.report.may_be_skipped(name):
             raise Refused
-        public = [each for each in scope.operators if not each.startswith("_")]
-        raise given.unknown("operator", name, public, "name one of this build or of opdsl.ops")
+        raise given.unknown(
+            "operator", name, scope.operators, "name one of this build or opdsl.ops"
+        )
     if not op.public:
         message = f"see_also names {name!r}, which is private and so has no page"
         raise given.refuse(Problem.WRONG_VALUE, message, "remove it")
     return op.name
 
 
-def _refuse_view(given: Given) -> None:
-    if given.flag():
+def _read_view(given: Given, op: Operator) -> bool:
+    if given.flag() and not op.inputs and given.owner.sound("inputs"):
         message = "view=True, but there is no input whose memory the result could share"
         given.report(Problem.WRONG_VALUE, message, "remove view")
+    return given.flag()
 
 
 def _read_line(given: Given) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+from functools import lru_cache
 from typing import Literal
 
 from ..diagnostics import Problem, closest, counted, suggest
@@ -20,6 +21,10 @@ _ARITHMETIC = (
     *(ast.Expression, ast.Name, ast.Load, ast.BinOp, ast.UnaryOp),
     *(ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub),
 )
+
+
+class _Malformed(Exception):
+    """A signature's text is wrong. The arguments are the problem and, perhaps, help."""
 
 
 def read_shape(
@@ -45,12 +50,16 @@ def _read_signature(given: Given, op: Operator) -> Signature:
     if text.count("->") != 1:
         help = "did you mean 'elementwise'?" if closest(text, ["elementwise"]) else _EXAMPLE
         raise _refuse(given, f"{shown(text)} is not a signature with one '->'", help)
-    inputs, outputs = (_groups(given, side) for side in text.split("->"))
+    try:
+        inputs, outputs = map(_groups, text.split("->"))
+    except _Malformed as error:
+        raise _refuse(given, *error.args) from None
     arguments = given.owner
     if arguments.sound("inputs") and len(inputs) != len(op.inputs):
         found, needed = counted(len(inputs), "group"), counted(len(op.inputs), "input")
         problem = f"has {found} before '->', but the operator has {needed}"
-        raise _refuse(given, problem, "write one group for each input; () is a scalar")
+        help = "write one group for each input; () is a scalar"
+        raise _refuse(given, problem, help if op.inputs else "start it with '->'")
     if output_count(op) is None:
         raise _refuse(given, "cannot tell how many outputs there are", "give a function")
     check_output_count(given, op, len(outputs), "output group")
@@ -58,7 +67,7 @@ def _read_signature(given: Given, op: Operator) -> Signature:
     fields = {field.name: field for field in op.fields}
     bound = [size for group in inputs for size in group.core if not size.isdigit()]
     for size in bound:
-        if not size.isidentifier() or keyword.iskeyword(size):
+        if not size.isidentifier() or keyword.iskeyword(size) or size.startswith("__"):
             problem = f"has {shown(size)} in an input, where only a name or a number may stand"
             raise _refuse(given, problem, "only outputs may do arithmetic")
         if size in fields:
@@ -79,14 +88,15 @@ def _read_signature(given: Given, op: Operator) -> Signature:
     return Signature(text, inputs, outputs)
 
 
-def _groups(given: Given, side: str) -> tuple[Dimensions, ...]:
+@lru_cache(maxsize=1024)
+def _groups(side: str) -> tuple[Dimensions, ...]:
     groups = []
     for group in _split(side):
         if not (group.startswith("(") and group.endswith(")")):
-            raise _refuse(given, f"has {shown(group)} where a group in parentheses belongs")
+            raise _Malformed(f"has {shown(group)} where a group in parentheses belongs")
         sizes = _split(group[1:-1])
         leading = sizes[:1] == ["..."]
-        groups.append(Dimensions(leading, tuple(_size(given, size) for size in sizes[leading:])))
+        groups.append(Dimensions(leading, tuple(map(_size, sizes[leading:]))))
     return tuple(groups)
 
 
@@ -101,21 +111,19 @@ def _split(text: str) -> list[str]:
     return parts + [last] if (last := text[start:].strip()) else parts
 
 
-def _size(given: Given, text: str) -> str:
+def _size(text: str) -> str:
     if text == "...":
-        raise _refuse(given, "has '...' after another dimension", "'...' comes first in a group")
+        raise _Malformed("has '...' after another dimension", "'...' comes first in a group")
     try:
         parsed = parse(text, "eval")
     except SyntaxError as error:
-        raise _refuse(
-            given, f"has a dimension {shown(text)} that is invalid: {error.msg}"
-        ) from None
+        raise _Malformed(f"has a dimension {shown(text)} that is invalid: {error.msg}") from None
     for node in parsed.nodes:
         if not (
             type(node.value) is int if isinstance(node, ast.Constant) else type(node) in _ARITHMETIC
         ):
             help = "a dimension is made of names, whole numbers and + - * // % **"
-            raise _refuse(given, f"has a dimension {shown(text)} that is not an integer", help)
+            raise _Malformed(f"has a dimension {shown(text)} that is not an integer", help)
     if not parsed.free and text.startswith("-"):
-        raise _refuse(given, f"has the negative dimension {text}", "for any size, give a function")
+        raise _Malformed(f"has the negative dimension {text}", "for any size, give a function")
     return parsed.normalised

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..diagnostics import Problem
-from ..model import Constant, Enum, Member, Struct, StructField
+from ..model import Constant, Enum, Member, Struct, StructField, Type
 from ..vocabulary import Pdef
 from . import prose
-from .arguments import Arguments, Form, Given, Refused, Report, Site, read_all, shown
-from .c_values import C_TYPES, c_integer, c_value
+from .arguments import Arguments, Form, Given, Refused, read_all, shown
+from .c_values import C_TYPES, RANGES, c_integer, c_value
 from .names import Namespace, identifier, reserved
+from .report import Report, Site
 
 _ENUM = Form(("name",), ("default", "name_field", "member_alias"), ("name",), rest=True)
 _FORMS = {
@@ -72,8 +74,8 @@ class Structs:
     def __getitem__(self, name: str) -> Struct:
         return self.records[name]
 
-    def names(self) -> list[str]:
-        return [*self.records, *_BUILT_IN]
+    def names(self) -> Collection[str]:
+        return ChainMap(self.records, _BUILT_IN)
 
     def use(self, name: str) -> bool:
         if name in _BUILT_IN:
@@ -85,7 +87,7 @@ class Structs:
             raise self._unknown(given, self.names())
         return given.string()
 
-    def _unknown(self, given: Given, known: Sequence[str]) -> Refused:
+    def _unknown(self, given: Given, known: Collection[str]) -> Refused:
         if self._report.may_be_skipped(given.value):
             return Refused()
         return given.unknown("struct", given.value, known, "declare it with pdef in this build")
@@ -108,8 +110,8 @@ class Structs:
         ]
         draft = _Draft(Struct(name, named.location, doc, version, legacy), members)
         for method, member in members:
-            if "enum" in method and "name" in member.given:
-                draft.declared_enums.setdefault(str(member.given["name"].value), (method, member))
+            if "enum" in method and "name" in member:
+                draft.declared_enums.setdefault(str(member["name"].value), (method, member))
         if names.claim(name, "a struct", named, names_file=True):
             self._drafts[name] = draft
         return draft
@@ -168,11 +170,11 @@ class Structs:
         while True:
             owner = arguments.require("src_class", Given.string)
             if owner not in self._drafts:
-                raise self._unknown(arguments.given["src_class"], list(self._drafts))
+                raise self._unknown(arguments["src_class"], self._drafts)
             draft = self._drafts[owner]
             name = arguments.read("src_name", Given.string, name)
             if name not in draft.declared_enums:
-                given = arguments.given["src_name" if arguments.has("src_name") else "name"]
+                given = arguments["src_name" if arguments.has("src_name") else "name"]
                 raise given.unknown(f"enum of {owner}", name, draft.declared_enums)
             method, arguments = draft.declared_enums[name]
             if method != "add_enum_alias":
@@ -180,7 +182,7 @@ class Structs:
             if arguments in seen:
                 message = f"the enum {name!r} is an alias of itself"
                 help = "borrow it from the struct that declares it with add_enum"
-                raise first.given["src_class"].refuse(Problem.WRONG_VALUE, message, help)
+                raise first["src_class"].refuse(Problem.WRONG_VALUE, message, help)
             seen.append(arguments)
         enum, default = self._enum(draft, name)
         for alias in reversed(seen):
@@ -188,11 +190,21 @@ class Structs:
         return replace(enum, borrowed_from=(owner, name)), default
 
 
+def python_type(struct: Struct, field: StructField) -> Type:
+    for enum in struct.enums:
+        if enum.name == field.type:
+            names = (*(member.name for member in enum.members), *dict(enum.aliases))
+            return Type("literal", choices=names)
+    others = {"bool": Type("bool"), "dtype": Type("dtype")}
+    return Type("int") if field.type in RANGES else others.get(field.type, Type("float"))
+
+
 def _attribute(given: Given, what: str, names: Namespace, name: str | None = None) -> str:
     """The name of a field, constant or enum, all of which are attributes of one class."""
     name = identifier(given, what, name)
-    if name == "serialize":
-        reserved(given, f"a struct's {what}", name, "that is a method of every struct")
+    if name == "serialize" or re.match("_(?!_)", name):
+        reason = "a struct keeps 'serialize', and names that start with '_', for its own use"
+        reserved(given, f"a struct's {what}", name, reason)
     names.claim(name, f"the struct's {what}", given)
     return name
 
@@ -205,7 +217,7 @@ def _read_values(
     rest = arguments.rest
     if not rest or len(rest) % 2:
         message = f"each {what} needs a name and then a value"
-        at = rest[-1] if rest else arguments.given["type"]
+        at = rest[-1] if rest else arguments["type"]
         raise at.refuse(Problem.WRONG_ARGUMENTS, message, "write 'name', value, 'name', value")
 
     def read(pair: tuple[Given, Given]) -> StructField:
@@ -231,8 +243,13 @@ def _split_member(given: Given) -> tuple[str, str]:
 def _member_name(given: Given, names: Namespace) -> str:
     named = prose.documented(given).id
     name = identifier(named, "member", _split_member(given)[0])
-    if name == "mro" or re.fullmatch(r"_[^_].*_", name):
-        reserved(named, "a member", name, "Python's enums keep that name for themselves")
+    if name == "mro" or re.match("_(?!_)", name):
+        reserved(
+            named,
+            "a member",
+            name,
+            "an enum keeps 'mro', and names that start with '_', for its own use",
+        )
     names.claim(name, "a member", named)
     return name
 
@@ -255,7 +272,7 @@ def _read_enum(arguments: Arguments, name: str, combinable: bool) -> Enum:
 
     if not arguments.rest:
         message, help = f"the enum {name!r} has no members", "list them after its name"
-        raise arguments.given["name"].refuse(Problem.WRONG_ARGUMENTS, message, help)
+        raise arguments["name"].refuse(Problem.WRONG_ARGUMENTS, message, help)
     read_all(arguments.rest, read_member)
     enum = Enum(name, tuple(members), combinable=combinable)
     return replace(enum, aliases=arguments.read("member_alias", lambda it: it.each(read_alias), ()))
