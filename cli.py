@@ -10,9 +10,9 @@ import io
 import json
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -315,16 +315,16 @@ def _running_specs() -> Iterator[Callable[[str, int, int], None]]:
     What the specs print goes to stderr meanwhile, so that stdout stays fit for tools.
     """
     terminal = sys.stderr
-    due = time.monotonic() + 0.5 if _is_terminal(terminal) else float("inf")
+    due = monotonic() + 0.5 if _is_terminal(terminal) else float("inf")
     shown = ""
 
     def draw(stage: str, done: int, total: int) -> None:
         nonlocal due, shown
-        if time.monotonic() >= due:
+        if monotonic() >= due:
             bar = "#" * (30 * done // max(total, 1))
             shown = f"{stage} [{bar:-<30}] {done}/{total}".ljust(len(shown))
             click.echo(f"\r{shown}", terminal, nl=False)
-            due = time.monotonic() + 0.05
+            due = monotonic() + 0.05
 
     try:
         with contextlib.redirect_stdout(terminal):

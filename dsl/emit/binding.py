@@ -124,10 +124,8 @@ def _signature(op: Operator, signature: Signature, spell: Spell) -> Brackets:
         core = [string(d) if quoted and d.isidentifier() else d for d in dimensions.core]
         return str(tuple_of(["..."] * dimensions.leading + core))
 
-    known = {dimension for each in signature.inputs for dimension in each.core}
-    known.update(field.name for field in op.fields)
     arithmetic = " ".join(dimension for each in signature.outputs for dimension in each.core)
-    used = dict.fromkeys(word for word in re.findall(r"[^\W\d]\w*", arithmetic) if word in known)
+    used = dict.fromkeys(filter(str.isidentifier, re.split(r"[-+*/%() ]", arithmetic)))
     inputs = Brackets("[", [group(each, quoted=True) for each in signature.inputs], "]")
     outputs = Brackets("[", [group(each, quoted=False) for each in signature.outputs], "]")
     rule = after(f"lambda {', '.join(used)}".rstrip() + ": ", outputs)

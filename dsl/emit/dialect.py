@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Generator, Iterator
 
 from ..model import Code, Dialect, Operator, Registry
-from .scope import words
+from .scope import names_in
 from .signature import option_names, parameter_names, struct_class
 from .source import (
     INDENT,
@@ -95,7 +95,7 @@ def body(
         own.add("dtype")
     yield lay_out(call(f"with {declaration}.begin", arguments), INDENT, f" as {this}:")
 
-    mentioned = words(body_code(op)) - own - {param.name for param in dialect.params}
+    mentioned = names_in(body_code(op)) - own - {param.name for param in dialect.params}
     for name in filter(mentioned.__contains__, _LOCALS):
         yield f"{indent}{name} = {this}.{name.lstrip('_')}"
     if "_opr_param_defs" in mentioned:
@@ -110,7 +110,7 @@ def body(
 def _raw_statements(
     op: Operator, dialect: Dialect, this: str, indent: str
 ) -> Generator[str, None, Expression]:
-    mentioned = words(body_code(op)) - {each.name for each in op.inputs}
+    mentioned = names_in(body_code(op)) - {each.name for each in op.inputs}
     for param in dialect.params:
         if param.name in mentioned:
             yield f"{indent}{param.name} = {this}.params[{string(param.name)}]"
@@ -165,7 +165,7 @@ def _converting_statements(
         yield indented(f"{all_inputs} = {this}.helper.{function}({inputs})", indent)
         return
     yield f"{indent}{all_inputs} = {this}.arrays({inputs})"
-    mentioned = words(body_code(op))
+    mentioned = names_in(body_code(op))
     for at, each in enumerate(op.inputs):
         if each.name in mentioned:
             value = f"(*{all_inputs}[{at}:],)" if each.variadic else f"{all_inputs}[{at}]"
@@ -182,5 +182,5 @@ def _own_fields(op: Operator) -> list[Expression]:
 
 
 def _result_options(op: Operator) -> list[str]:
-    used = "cvt_result_kwargs" in words(body_code(op)) - parameter_names(op)
+    used = "cvt_result_kwargs" in names_in(body_code(op)) - parameter_names(op)
     return ["**cvt_result_kwargs"] if used else []

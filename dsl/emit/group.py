@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..model import Code, Formula, Group, Operator, Registry
 from ..settings import BUILTIN_PACKAGE
 from . import binding, dialect, document, signature
-from .scope import Scope, import_from, words
+from .scope import Scope, import_from, names_in
 from .source import (
     INDENT,
     Brackets,
@@ -36,7 +36,7 @@ def group_module(group: Group, registry: Registry, layout: Layout) -> str:
     ops = [registry.ops[name] for name in group.operators]
     scope = Scope(
         bound=(name for op in ops for name in _declared_names(op)),
-        read=(word for op in ops for word in words(_all_code(op))),
+        read=(name for op in ops for name in names_in(_all_code(op))),
     )
     definitions = [text for op in ops for text in _Definitions(op, registry, layout, scope)]
     if any(True for op in ops for _ in binding.callables(op)):

@@ -5,8 +5,8 @@ An author's names are never changed. Every name of ours gives way to them, here.
 
 from __future__ import annotations
 
-import re
-import unicodedata
+import functools
+import symtable
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -82,7 +82,15 @@ def import_from(module: str, names: list[str], indent: str = "") -> str:
     return text if "\n" in text else f"{indent}{start}{', '.join(names)}"
 
 
-def words(code: Iterable[Code]) -> set[str]:
-    """Every name in `code`, as Python reads it, and harmlessly the words of its strings too."""
-    text = unicodedata.normalize("NFKC", " ".join(each.source for each in code))
-    return set(re.findall(r"\w+", text))
+@functools.lru_cache(maxsize=256)
+def _outer_names(source: str) -> frozenset[str]:
+    """The names that an author's code shares with the function around it."""
+    tables, names = [symtable.symtable(source, "<code>", "exec")], set[str]()
+    for table in tables:
+        names.update(each.get_name() for each in table.get_symbols() if each.is_global())
+        tables += table.get_children()
+    return frozenset(names)
+
+
+def names_in(code: Iterable[Code]) -> set[str]:
+    return {name for each in code for name in _outer_names(each.source)}
