@@ -153,8 +153,8 @@ def effects(op: Operator) -> Iterator[str]:
 def frameworks(op: Operator, registry: Registry) -> tuple[Block, ...]:
     if op.bound:
         return (
-            Entry("NumPy", blocks("Native, also on tensors and in graphs.")),
-            Entry("PyTorch, JAX, Dask", blocks("Works where the framework can, or else raises.")),
+            Entry("Native", blocks("NumPy, tensors and graphs.")),
+            Entry("Partly", blocks("PyTorch, JAX and Dask: a call that cannot work raises.")),
         )
     if op.raw and op.body and (op.body.operators or not op.dialect):
         called = [link(name, registry) for name in op.body.operators] or ["its body"]
@@ -167,10 +167,13 @@ def frameworks(op: Operator, registry: Registry) -> tuple[Block, ...]:
             "No kernel is declared: a call raises ``NoKernelError`` until ``register_kernel`` "
             "supplies one."
         )
-    served: dict[str, list[str]] = {}
+    served: dict[tuple[str, str], list[str]] = {}
     for backend, framework in _FRAMEWORKS.items():
         served.setdefault(_support(op, backend), []).append(framework)
-    return tuple(Entry(", ".join(names), blocks(how)) for how, names in served.items())
+    return tuple(
+        Entry(level, blocks(f"{series(names)}{remark}."))
+        for (level, remark), names in served.items()
+    )
 
 
 def _shared_kernel(op: Operator) -> Kernel | None:
@@ -179,21 +182,21 @@ def _shared_kernel(op: Operator) -> Kernel | None:
     return kernels.get("default") or kernels.get("numpy")
 
 
-def _support(op: Operator, backend: str) -> str:
+def _support(op: Operator, backend: str) -> tuple[str, str]:
+    """How a framework runs `op`: in a word, and as the end of a sentence."""
     shared = _shared_kernel(op)
     if any(kernel.backend == backend for kernel in op.kernels):
-        return "Native."
+        return "Native", ""
     if shared is None:
-        return "No kernel: raises ``NoKernelError``."
+        return "Unsupported", ": with no kernel, a call raises ``NoKernelError``"
     if backend == "numpy" or shared.portable:
-        return "Native."
+        return "Native", ""
+    unless = "" if shared.portable is False else " (native if the imported kernel takes ``xp``)"
     if op.shape is not None:
-        how = "Bridged: the kernel runs on NumPy arrays."
-    elif backend == "torch":
-        how = "Bridged in eager calls. With no shape rule, ``torch.compile`` raises ``ShapeError``."
-    else:
-        how = "Not supported: with no shape rule, a call raises ``ShapeError``."
-    return how if shared.portable is False else f"Native if the kernel takes ``xp``. If not: {how}"
+        return "Bridged", f": the kernel runs on NumPy arrays{unless}"
+    if backend == "torch":
+        return "Bridged", f": in eager calls only, since there is no shape rule{unless}"
+    return "Unsupported", f": with no shape rule, a call raises ``ShapeError``{unless}"
 
 
 def related(op: Operator, registry: Registry) -> tuple[Block, ...]:

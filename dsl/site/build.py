@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import io
 import itertools
 import json
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sphinx.application import Sphinx
-from sphinx.errors import SphinxError
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
 from ..diagnostics import Diagnostic, Problem
@@ -17,7 +19,7 @@ from ..loader import Loaded
 from ..settings import Settings
 from ..writer import Update, write_tree
 from .cache import files_in, working_folder
-from .findings import Tracer
+from .findings import Tracer, intercept_warnings
 from .pages import Reference
 from .plots import draw_plots
 
@@ -29,6 +31,7 @@ project = {package!r}
 extensions = ["opdsl.dsl.site.markup"]
 language = "en"
 smartquotes = False
+today = "today"  # no page depends on the clock
 
 html_theme = "furo"
 html_title = project
@@ -50,17 +53,20 @@ def build_site(
     assert loaded.registry is not None
     progress = progress or (lambda stage, done, total: None)
     try:
-        with working_folder(settings.out) as work:
+        with _rare_collections(), working_folder(settings.out) as work:
             plots, found = draw_plots(loaded.registry, work / "plots.json", progress)
             reference = Reference(loaded.registry, settings.package, plots)
             sources = {**reference.files, "conf.py": _CONF.format(package=settings.package)}
             write_tree(work / "docs", sources)
             found += _run_sphinx(work, reference, progress)
             pages = dict(_published(work / "html", reference))
-    except (SphinxError, RecursionError) as error:
-        if isinstance(error.__cause__, OSError):
-            raise error.__cause__ from None
-        return [Diagnostic(Problem.SITE_FAILED, f"Sphinx cannot build the site: {error}", None)]
+    except OSError:
+        raise
+    except Exception as error:  # Sphinx and docutils have no one kind of error
+        message = f"cannot build the site: {type(error).__name__}: {error}"
+        return [
+            Diagnostic(Problem.SITE_FAILED, message, None, "--no-docs builds the package alone")
+        ]
     if not (found and settings.strict):
         docs, html = Update(settings.out / "docs", sources), Update(settings.out / "html", pages)
         with docs.staged(), html.staged():
@@ -76,11 +82,33 @@ def _run_sphinx(work: Path, reference: Reference, progress: Progress) -> list[Di
         app = Sphinx(docs, docs, work / "html", work / "doctrees", "html", None, None, untraced)
         untraced.truncate(untraced.seek(0))  # what Sphinx says about itself is not the spec's fault
         Tracer(app, reference, docs, found.append)
+        intercept_warnings(_raise_write_errors)
         _report_progress(app, progress)
+        # Sphinx would hold every page's nodes in memory until it has read them all.
+        app.connect("source-read", lambda *_: app.env._write_doc_doctree_cache.clear())
         app.build()
     if text := untraced.getvalue().strip():
         found.append(Diagnostic(Problem.MARKUP, f"Sphinx says: {text}", None))
     return found
+
+
+def _raise_write_errors(record: logging.LogRecord) -> bool:
+    """Sphinx only warns of a full disk, and goes on to leave half a site."""
+    for argument in record.args or ():
+        if isinstance(argument, OSError):
+            raise argument
+    return True
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """At its usual pace, the garbage collector takes a large share of Sphinx's time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _report_progress(app: Sphinx, progress: Progress) -> None:

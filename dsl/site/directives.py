@@ -1,4 +1,4 @@
-"""The directives of the generated pages: a signature, a list of summaries, a spec's source."""
+"""The directives of the generated pages: a signature and a spec's source."""
 
 from __future__ import annotations
 
@@ -17,8 +17,6 @@ from sphinx.domains.python import PyClasslike, PyFunction, PyObject
 from sphinx.util.docutils import SphinxDirective
 from sphinx.util.typing import OptionSpec
 
-from .prose import confined, disarm
-
 _ONE_LINE_SIGNATURE = 72
 # Colouring a larger spec would take longer than all the rest of a rebuild.
 _LARGEST_COLOURED_SOURCE = 100_000
@@ -27,7 +25,6 @@ _LARGEST_COLOURED_SOURCE = 100_000
 def register(app: Sphinx) -> None:
     app.add_directive("opdsl-function", Function)
     app.add_directive("opdsl-class", Class)
-    app.add_directive("opdsl-summaries", Summaries)
     app.add_directive("opdsl-source", Source)
 
 
@@ -66,37 +63,6 @@ class Function(_Signature, PyFunction):
 
 class Class(_Signature, PyClasslike):
     pass
-
-
-class Summaries(SphinxDirective):
-    """A table of links. Each line is a page in the given folder, then its summary.
-
-    A summary's faults are reported on its own page, not here.
-    """
-
-    required_arguments = 1
-    has_content = True
-
-    def run(self) -> list[nodes.Node]:
-        table = nodes.definition_list(classes=["opdsl-summaries"])
-        self.set_source_info(table)
-        with confined(self):
-            table += [self._row(*line.partition(" ")[::2]) for line in self.content]
-        return [table]
-
-    def _row(self, name: str, summary: str) -> nodes.definition_list_item:
-        link = addnodes.pending_xref(
-            "",
-            nodes.Text(name),
-            refdomain="std",
-            reftype="doc",
-            reftarget=f"{self.arguments[0]}/{name}",
-            refdoc=self.env.docname,
-            refexplicit=True,
-        )
-        text = nodes.paragraph("", "", *self.parse_inline(summary, lineno=self.lineno)[0])
-        disarm(text)
-        return nodes.definition_list_item("", nodes.term("", "", link), nodes.definition("", text))
 
 
 class Source(SphinxDirective):

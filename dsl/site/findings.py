@@ -25,31 +25,34 @@ _HELP = {
 }
 
 
-class Tracer(logging.Filter):
+def intercept_warnings(passes: Callable[[logging.LogRecord], bool]) -> None:
+    """Ask `passes` about each warning, before the running Sphinx counts or prints it."""
+    for handler in logging.getLogger(NAMESPACE).handlers:
+        if handler.level >= logging.WARNING:
+            handler.filters.insert(0, passes)
+
+
+class Tracer:
     """Hands each warning about a page in `folder` to `report`, in Sphinx's place."""
 
     def __init__(
         self, app: Sphinx, reference: Reference, folder: Path, report: Callable[[Diagnostic], None]
     ) -> None:
-        super().__init__()
         self._app = app
         self._report = report
         self._pages = {str(folder / f"{name}.rst"): page for name, page in reference.pages.items()}
         self._lines_of = cache(lambda file: reference.registry.sources[file].split("\n"))
         self._warned: set[str] = set()
-        for handler in logging.getLogger(NAMESPACE).handlers:
-            if handler.level >= logging.WARNING:
-                handler.filters.insert(0, self)  # before Sphinx counts the warning
+        intercept_warnings(self._trace)
         app.connect("build-finished", self._forget_warned_pages)
 
-    def filter(self, record: logging.LogRecord) -> bool:
+    def _trace(self, record: logging.LogRecord) -> bool:
         path, line = self._place(getattr(record, "location", None))
         page = self._pages.get(path)
         if page is None:
             return True
-        if not any(line in lines for lines in page.repeats):
-            self._warned.add(path)
-            self._report(self._diagnostic(record, page, line))
+        self._warned.add(path)
+        self._report(self._diagnostic(record, page, line))
         return False
 
     def _place(self, location: object) -> tuple[str, int]:

@@ -9,7 +9,7 @@ from sphinx.config import Config
 from sphinx.util.typing import ExtensionMetadata
 
 from ... import __version__
-from . import directives, links, mathml, navigation, prose
+from . import directives, links, mathml, navigation, prose, summaries
 
 METADATA: ExtensionMetadata = {
     "version": __version__,
@@ -20,9 +20,11 @@ METADATA: ExtensionMetadata = {
 
 def setup(app: Sphinx) -> ExtensionMetadata:
     app.setup_extension("sphinx_copybutton")
-    for part in (directives, links, mathml, navigation, prose):
+    for part in (directives, links, mathml, navigation, prose, summaries):
         part.register(app)
     app.connect("config-inited", _add_static_files)
+    # By default docutils gives up on a whole page for one line of 10,000 characters.
+    app.connect("builder-inited", lambda app: app.env.settings.update(line_length_limit=10**7))
     app.add_css_file("opdsl.css")
     app.add_js_file("opdsl.js", loading_method="defer")
     return METADATA

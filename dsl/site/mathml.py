@@ -24,6 +24,12 @@ _SYNONYMS = (
     (r"\\text(?:rm|it|bf|tt|sf|normal)\b", r"\\text"),
     (r"\\bm\b", r"\\boldsymbol"),
 )
+# Browsers space a bar as an operator, and put no space between `tanh` and `x`.
+_SPACING = (
+    (r"<mo( [^>]*)?>(?=[|‖])", r'<mo\1 lspace="0" rspace="0">'),
+    (r'<mo>(?=(?:max|min)</mo>\s*<mo stretchy="false">\()', '<mo rspace="0">'),
+    (r"<mo>(&ApplyFunction;</mo>\s*<(?:mi|mn|msub|msup)\b)", r'<mo rspace="0.17em">\1'),
+)
 
 
 def register(app: Sphinx) -> None:
@@ -32,7 +38,7 @@ def register(app: Sphinx) -> None:
 
 def _visit_inline(translator: HTML5Translator, node: nodes.math) -> None:
     translator.body.append(translator.starttag(node, "span", "", CLASS="math"))
-    translator.body.append(f"{_rendered(node.astext(), node)}</span>")
+    translator.body.append(f"{_rendered(node, node.astext())}</span>")
     raise nodes.SkipNode
 
 
@@ -42,18 +48,28 @@ def _visit_block(translator: HTML5Translator, node: nodes.math_block) -> None:
         number = get_node_equation_number(translator, node)
         translator.body.append(f'<span class="eqno">({number})</span>')
     equations = [tex for tex in node.astext().split("\n\n") if tex.strip()]
-    translator.body.extend(_rendered(tex, node) for tex in equations)
+    translator.body.extend(_rendered(node, tex) for tex in equations)
     translator.body.append("</div>\n")
     raise nodes.SkipNode
 
 
-def _rendered(source: str, node: nodes.math | nodes.math_block) -> str:
-    tex = source
-    for pattern, replacement in _SYNONYMS:
-        tex = re.sub(pattern, replacement, tex)
+def _rendered(node: nodes.math | nodes.math_block, tex: str) -> str:
+    markup, fault = render(tex, block=isinstance(node, nodes.math_block))
+    if fault:
+        _log.warning("cannot render the formula: %s", fault, location=node, type="opdsl")
+    return markup
+
+
+def render(tex: str, *, block: bool = False) -> tuple[str, str | None]:
+    """The formula as MathML; or else as it was written, with the reason."""
     try:
-        return str(tex2mathml(tex, as_block=isinstance(node, nodes.math_block)))
+        return _replaced(_SPACING, tex2mathml(_replaced(_SYNONYMS, tex), as_block=block)), None
     except Exception as error:  # docutils reports bad LaTeX with errors of many kinds
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        _log.warning("cannot render the formula: %s", reason, location=node, type="opdsl")
-        return f'<code class="literal">{html.escape(source)}</code>'
+        fault = str(error).partition("\n")[0] or type(error).__name__
+        return f'<code class="literal">{html.escape(tex)}</code>', fault
+
+
+def _replaced(rules: tuple[tuple[str, str], ...], text: str) -> str:
+    for pattern, replacement in rules:
+        text = re.sub(pattern, replacement, text)
+    return text

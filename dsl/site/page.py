@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from ..emit.blocks import Block, Entry, Listing, Paragraph, Section, escape
+from ..emit.blocks import Block, Entry, Listing, Paragraph, Section
 from ..model import Location, Text
 
 INDENT = "   "
@@ -19,7 +19,6 @@ class Page:
         self.location = location
         self.lines: list[str] = []
         self.texts: list[tuple[range, Text]] = []
-        self.repeats: list[range] = []  # lines whose text has a page of its own
 
     def __str__(self) -> str:
         return readable("\n".join(self.lines))
@@ -31,8 +30,7 @@ class Page:
         self.lines.append("")
         return range(first, len(self.lines) + 1)
 
-    def heading(self, title: str, underline: str) -> None:
-        markup = escape(title) or "\\ "
+    def heading(self, markup: str, underline: str) -> None:
         # No character is wider than its UTF-8 form is long.
         self.add(markup, underline * max(4, len(readable(markup).encode())))
 

@@ -79,7 +79,7 @@ class Reference:
             links = [_link(self._package, "../index"), *trail]
             page.directive(["container:: opdsl-trail"], " › ".join(links))
         page.directive([" ".join(["rst-class:: opdsl-page", *classes])])
-        page.heading(title, "=")
+        page.heading(escape(title), "=")
 
     def _index(self, groups: list[Group], structs: list[Struct]) -> None:
         page = self._start("index")
@@ -93,21 +93,12 @@ class Reference:
         listed += ["structs"] * bool(structs) + ["calling"]
         page.directive(["toctree::", ":hidden:"], "\n".join(listed))
         for group in groups:
-            page.heading(group.title, "-")
-            more = _link("About this group", f"groups/{group.name}")
-            if sentence := first_sentence(group.intro):
-                page.repeats.append(
-                    page.directive(["opdsl-text::", ":class: opdsl-intro"], sentence)
-                )
-            page.directive(["container:: opdsl-more"], more)
-            self._summaries(page, "ops", ((op.name, op.desc) for op in self._operators(group)))
+            page.heading(_link(group.title, f"groups/{group.name}"), "-")
+            rows = ((op.name, op.desc) for op in self._operators(group))
+            _summaries(page, "ops", rows, intro=group.intro)
         if structs:
-            page.heading("Parameter structs", "-")
-            self._summaries(page, "params", ((struct.name, struct.doc) for struct in structs))
-
-    def _summaries(self, page: Page, folder: str, rows: Iterable[tuple[str, Text | None]]) -> None:
-        content = "\n".join(f"{name} {first_sentence(text)}".rstrip() for name, text in rows)
-        page.repeats.append(page.directive([f"opdsl-summaries:: {folder}"], content))
+            page.heading(_link("Parameter structs", "structs"), "-")
+            _summaries(page, "params", ((struct.name, struct.doc) for struct in structs))
 
     def _calling(self) -> None:
         page = self._start("calling")
@@ -120,7 +111,7 @@ class Reference:
         self._title(page, group.title)
         if group.intro:
             page.text(group.intro)
-        self._summaries(page, "../ops", ((op.name, op.desc) for op in self._operators(group)))
+        _summaries(page, "../ops", ((op.name, op.desc) for op in self._operators(group)))
 
     def _operator(self, op: Operator, group: Group, plot: str | None) -> None:
         group_page = f"groups/{group.name}"
@@ -142,7 +133,7 @@ class Reference:
         page = self._start("structs")
         self._title(page, "Parameter structs")
         page.add(f"These classes are in {literal(f'{self._package}.params')}.")
-        self._summaries(page, "params", ((struct.name, struct.doc) for struct in structs))
+        _summaries(page, "params", ((struct.name, struct.doc) for struct in structs))
 
     def _struct(self, struct: Struct, users: list[str]) -> None:
         name = struct.name
@@ -186,6 +177,13 @@ def _open(
         page.text(document.opening, ":class: opdsl-summary")
     header = [f"opdsl-{kind}:: {document.signature(name)}", f":module: {module}"]
     page.directive(header + [f":also: {names}" for names in [" ".join(aliases)] if names])
+
+
+def _summaries(
+    page: Page, folder: str, rows: Iterable[tuple[str, Text | None]], *, intro: Text | None = None
+) -> None:
+    content = "\n".join(f"{name} {first_sentence(text)}".rstrip() for name, text in rows)
+    page.directive([f"opdsl-summaries:: {folder}", f":intro: {first_sentence(intro)}"], content)
 
 
 def _link(title: str, target: str, *, role: str = "doc") -> str:

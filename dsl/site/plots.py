@@ -67,12 +67,12 @@ def draw_plots(
     for done, (job, answer) in enumerate(_sample(registry, missing), 1):
         op = registry.ops[job["name"]]
         stored["files"] |= answer.get("files", {})
-        if "error" not in answer:
-            plots[keys[op.name]] = _figure(op, job, answer) if answer["outputs"] else ""
-        elif op.shape == "elementwise" and not any(field.required for field in op.fields):
+        if "error" in answer and job["declared"] and not job["fields"]:
             message = f"cannot plot {op.name}: {answer['error']}"
             help = "the page has no plot; `opdsl test` runs the operator and says more"
             failures.append(Diagnostic(Problem.PLOT_FAILED, message, op.location, help))
+        else:  # an operator may rightly refuse a call that was only our guess
+            plots[keys[op.name]] = _figure(op, job, answer) if answer.get("outputs") else ""
         progress("plotting", done, len(missing))
     store.parent.mkdir(parents=True, exist_ok=True)
     store.write_text(json.dumps({"files": stored["files"], "plots": plots}), "utf-8")

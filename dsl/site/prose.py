@@ -55,7 +55,7 @@ class Prose(SphinxDirective):
                 text += nodes.literal_block("", "\n".join(self.content), language="text")
         for message in list(text.findall(nodes.system_message)):
             _report(message, text)
-        for address in disarm(text):
+        for address in _disarm(text):
             _warn(f'a link to "{address}" is not allowed in doc text', text)
         _flatten_sections(text)
         return [text]
@@ -86,7 +86,7 @@ class _HarmlessMarkup(CustomReSTDispatcher):
         return super().role(role_name, *context)
 
 
-def disarm(text: nodes.Element) -> list[str]:
+def _disarm(text: nodes.Element) -> list[str]:
     """Blank each link that could run a script, and give their addresses."""
     refused = []
     for node in text.findall(nodes.Element):
