@@ -1,0 +1,317 @@
+"""Normalization and losses
+
+Operators that turn scores into probabilities, standardize features, and measure a classifier's
+error. None overflows for large scores. For 16-bit floats they are computed in ``float32`` and
+rounded once.
+"""
+
+import math
+from typing import Literal
+
+import numpy as np
+from _precision import widened
+from _reducing import AXIS, KEEPDIMS, Axes, axes_of, broadcasts_to, reduced_shape, same_shape
+
+from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
+from opdsl.runtime.shapes import may_equal, unguarded
+
+SCORES = Doc("x", "The scores. Give ``-inf`` to leave one out.")
+OVER = Field("axis", Axes, -1, "The axis or axes to normalize over. ``None`` means all.")
+
+
+def peak(x, axis, xp):
+    """The largest score, to subtract before `exp`. That of no scores is -inf."""
+    if 0 in x.shape:
+        return xp.sum(x, axis=axis, keepdims=True) - math.inf
+    return xp.max(x, axis=axis, keepdims=True)
+
+
+@widened
+def softmax(x, *, axis, xp):
+    weights = xp.exp(x - peak(x, axis, xp))
+    return weights / xp.sum(weights, axis=axis, keepdims=True)
+
+
+@widened
+def log_softmax(x, *, axis, xp):
+    shifted = x - peak(x, axis, xp)
+    return shifted - log_total(shifted, axis, xp)
+
+
+@widened
+def logsumexp(x, *, axis, keepdims, xp):
+    top = peak(x, axis, xp)
+    kept = top + log_total(x - xp.where(xp.isfinite(top), top, 0), axis, xp)
+    return kept if keepdims else xp.squeeze(kept, axis=axes_of(axis, x.ndim))
+
+
+def log_total(shifted, axis, xp):
+    # The peak alone adds 1. So the total is less only with no finite score, where log would warn.
+    return xp.log(xp.maximum(xp.sum(xp.exp(shifted), axis=axis, keepdims=True), 1))
+
+
+decl_opr(
+    "softmax",
+    desc=r"""Turn scores into probabilities that add up to one.
+
+    .. math:: y_i = \frac{e^{x_i}}{\sum_j e^{x_j}}
+
+    Where every score is ``-inf``, or one is ``inf``, the result is NaN.
+    """,
+    inputs=[SCORES],
+    params=[OVER],
+    kernel=softmax,
+    shape=same_shape,
+    dtypes="real floating",
+    grad={"x": "result * (grad - sum(grad * result, axis=axis, keepdims=True))"},
+    examples="""
+    >>> softmax(np.array([[1000.0, 1000.0], [0.0, -np.inf]]))
+    array([[0.5, 0.5],
+           [1. , 0. ]])
+    """,
+    see_also=["log_softmax", "sigmoid", "cross_entropy"],
+)
+
+decl_opr(
+    "log_softmax",
+    desc=r"""The logarithm of :func:`softmax`, accurate also where that rounds to zero.
+
+    .. math:: y_i = x_i - \ln \sum_j e^{x_j}
+    """,
+    inputs=[SCORES],
+    params=[OVER],
+    kernel=log_softmax,
+    shape=same_shape,
+    dtypes="real floating",
+    grad={"x": "grad - exp(result) * sum(grad, axis=axis, keepdims=True)"},
+    examples="""
+    >>> log_softmax(np.array([0.0, 1000.0]))
+    array([-1000.,     0.])
+    """,
+    see_also=["softmax", "logsumexp", "cross_entropy"],
+)
+
+decl_opr(
+    "logsumexp",
+    desc=r"""Add up numbers that are given as logarithms: a smooth :func:`max`.
+
+    .. math:: y = \ln \sum_i e^{x_i}
+
+    With no scores, or none but ``-inf``, the result is ``-inf``.
+    """,
+    inputs=[SCORES],
+    params=[AXIS, KEEPDIMS],
+    kernel=logsumexp,
+    shape=reduced_shape,
+    dtypes="real floating",
+    grad={
+        "x": Doc(
+            "_spread(grad, x, axis=axis, keepdims=keepdims) * softmax(x, axis=axis)",
+            "Zero for a score of ``-inf``, and NaN where the result is not finite.",
+        )
+    },
+    examples="""
+    >>> logsumexp(np.array([1000.0, 1000.0]))
+    array(1000.69314718)
+    """,
+    see_also=["logaddexp", "log_softmax", "max"],
+)
+
+
+@widened
+def layer_norm(x, weight, bias, *, axis, eps, xp):
+    if 0 not in x.shape:  # the mean of nothing would warn
+        x = x - xp.mean(x, axis=axis, keepdims=True)
+        x = x / xp.sqrt(xp.mean(x * x, axis=axis, keepdims=True) + eps)
+    elif weight is None and bias is None:
+        return xp.positive(x)
+    scaled = x if weight is None else x * weight
+    return scaled if bias is None else scaled + bias
+
+
+def layer_norm_shape(x, weight, bias, *, axis, eps):
+    """The shape of ``x``, to which ``weight`` and ``bias`` must broadcast."""
+    for name, shape in {"weight": weight or (), "bias": bias or ()}.items():
+        if not broadcasts_to(shape, x):
+            raise ValueError(f"{name} has shape {shape}, which does not broadcast to x's {x}")
+    return same_shape(x, axis=axis)
+
+
+def layers(rng):
+    x, weight, bias = rng.normal(size=(2, 3, 4)), rng.normal(size=4), rng.normal(size=4)
+    yield [x, weight, bias], {}
+    yield [x, None, None], {"axis": 1, "eps": 0.1}
+    yield [x, rng.normal(size=(3, 4)), None], {"axis": (1, 2)}
+    yield [x[0, 0], None, bias], {}
+    yield [x[:0], weight, bias], {}
+
+
+decl_opr(
+    "layer_norm",
+    desc=r"""Standardize features to mean zero and variance one, then scale and shift them.
+
+    .. math:: y = \frac{x - \bar{x}}{\sqrt{\sigma^2 + \epsilon}} \cdot w + b
+
+    The mean :math:`\bar{x}` and the variance :math:`\sigma^2`, with no correction, are taken
+    along ``axis``.
+    """,
+    inputs=[
+        Doc("x", "The features."),
+        Doc("weight", "The scale :math:`w`, broadcast to the shape of ``x``.", default="None"),
+        Doc("bias", "The shift :math:`b`, broadcast to the shape of ``x``.", default="None"),
+    ],
+    params=[OVER, Field("eps", float, 1e-5, "Keeps the divisor above zero.", min=0)],
+    kernel=layer_norm,
+    shape=layer_norm_shape,
+    dtypes="real floating",
+    grad={
+        "x": "_layer_norm_backward(grad if weight is None else grad * weight, x, axis, eps)",
+        "weight": "grad * layer_norm(x, axis=axis, eps=eps)",
+        "bias": "grad",
+    },
+    samples=layers,
+    examples="""
+    >>> layer_norm(np.array([[1.0, 3.0], [10.0, 50.0]]), eps=0)
+    array([[-1.,  1.],
+           [-1.,  1.]])
+    """,
+    see_also=["mean", "var"],
+)
+
+decl_raw_opr(
+    "_layer_norm_backward",
+    inputs=["grad", "x", "axis", "eps"],
+    body=[
+        "y = layer_norm(x, axis=axis, eps=eps)",
+        "along = mean(grad, axis=axis, keepdims=True) + y * mean(grad * y, axis=axis, keepdims=True)",
+        "output = (grad - along) / sqrt(var(x, axis=axis, keepdims=True) + eps)",
+    ],
+)
+
+
+CLASSES = Field("axis", int, -1, "The axis of ``logits`` that runs over the classes.")
+
+
+def one_hot(labels, like, *, axis, xp):
+    """NaN for a label that is no class, since a lazy or traced array has no way to raise."""
+    classes = xp.cumulative_sum(xp.ones_like(like, dtype=xp.int32), axis=axis) - 1
+    labels = xp.expand_dims(labels, axis=axis)
+    hits = classes == labels
+    return xp.where(xp.any(hits, axis=axis, keepdims=True), xp.astype(hits, like.dtype), math.nan)
+
+
+def pick(scores, labels, axis, xp):
+    hot = one_hot(labels, scores, axis=axis, xp=xp)
+    return xp.sum(xp.where(hot == 0, 0, scores) * hot, axis=axis)
+
+
+def pick_in_numpy(scores, labels, axis, xp):
+    classes = scores.shape[axis]
+    wrong = labels[(labels < 0) | (labels >= classes)]
+    if wrong.size:
+        raise IndexError(f"the label {wrong[0]} is not one of the {classes} classes")
+    return np.take_along_axis(scores, np.expand_dims(labels, axis), axis).squeeze(axis)
+
+
+def pick_in_torch(scores, labels, axis, xp):
+    # Unlike take_along_axis, gather refuses a negative label.
+    return scores.gather(axis, labels.long().unsqueeze(axis)).squeeze(axis)
+
+
+def cross_entropy(pick):
+    @widened
+    def kernel(logits, labels, *, axis, reduction, xp):
+        losses = 0 - pick(log_softmax(logits, axis=axis, xp=xp), labels, axis, xp)
+        return losses if reduction == "none" else getattr(xp, reduction)(losses)
+
+    return kernel
+
+
+def loss_shape(logits, labels, *, axis, reduction):
+    """``labels`` has the shape of ``logits`` without ``axis``; so has the loss, unless reduced."""
+    needed = reduced_shape(logits, axis=axis, keepdims=False)
+    if not may_equal(unguarded(labels), unguarded(needed)):
+        raise ValueError(f"labels has shape {labels}, but logits of shape {logits} need {needed}")
+    return needed if reduction == "none" else ()
+
+
+def batches(rng):
+    logits, labels = rng.normal(size=(4, 3)), rng.integers(3, size=4)
+    for reduction in ("mean", "sum", "none"):
+        yield [logits, labels], {"reduction": reduction}
+    yield [logits[0], np.array(2)], {}
+    yield [logits[:0], labels[:0]], {"reduction": "sum"}
+    yield [rng.normal(size=(2, 3, 4)), rng.integers(3, size=(2, 4))], {"axis": 1}
+
+
+decl_opr(
+    "cross_entropy",
+    desc=r"""The loss of a classifier: how unlikely its scores make the true class.
+
+    For one example with scores :math:`x` and label :math:`c`, it is
+
+    .. math:: -\ln \frac{e^{x_c}}{\sum_j e^{x_j}}
+
+    A label that is no class is an error. JAX and Dask cannot look at labels when they are called,
+    so there it gives NaN.
+    """,
+    inputs=[
+        Doc("logits", "The scores, before any :func:`softmax`."),
+        Doc("labels", "The index of each example's true class."),
+    ],
+    params=[
+        CLASSES,
+        Field(
+            "reduction",
+            Literal["mean", "sum", "none"],
+            "mean",
+            "How the examples' losses are combined.",
+        ),
+    ],
+    kernel={
+        "numpy": cross_entropy(pick_in_numpy),
+        "torch": cross_entropy(pick_in_torch),
+        "default": cross_entropy(pick),
+    },
+    shape=loss_shape,
+    dtypes={"logits": "real floating", "labels": "integral"},
+    out_dtype="logits",
+    grad={
+        "logits": "_cross_entropy_backward(grad, logits, labels, axis, reduction)",
+        "labels": None,
+    },
+    samples=batches,
+    examples="""
+    >>> logits = np.array([[0.0, 0.0], [0.0, 100.0]])
+    >>> cross_entropy(logits, np.array([0, 1]), reduction="none")
+    array([0.69314718, 0.        ])
+    >>> cross_entropy(logits, np.array([0, 1]))
+    array(0.34657359)
+    """,
+    see_also=["log_softmax", "softmax"],
+)
+
+decl_raw_opr(
+    "_cross_entropy_backward",
+    inputs=["grad", "logits", "labels", "axis", "reduction"],
+    body=[
+        "share = _over_count(_spread(grad, labels)) if reduction == 'mean' else grad",
+        "error = softmax(logits, axis=axis) - _one_hot(labels, logits, axis=axis)",
+        "output = error * (share if reduction == 'sum' else expand_dims(share, axis=axis))",
+    ],
+)
+
+decl_opr(
+    "OneHot",
+    pyname="_one_hot",
+    desc="An array such as ``like``, with one at each label's class and zero elsewhere.",
+    inputs=["labels", "like"],
+    shape_only=["like"],
+    params=[CLASSES],
+    kernel=one_hot,
+    shape=lambda labels, like, *, axis: like,
+    dtypes={"labels": "integral", "like": "real floating"},
+    out_dtype="like",
+    grad={"labels": None},
+    samples=lambda rng: [([rng.integers(3, size=4), np.zeros((4, 3))], {})],
+)
