@@ -1,0 +1,87 @@
+"""Running a kernel over dimensions that it does not know of, as far as its shape rule allows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import dispatch
+from ..errors import ShapeError
+from ..shapes import ArrayType, Signature, broadcast, guarded
+from .call import Call, first_present
+
+
+def leading_ranks(call: Call, ranks: Sequence[int | None]) -> list[int | None]:
+    """For each operand, how many of its first dimensions the kernel treats one index at a time.
+
+    None where the operand cannot have any. Those dimensions broadcast, and lead every result.
+    """
+    rule = call.op.implementation.shape
+    if rule == "elementwise":
+        return list(ranks)
+    if not isinstance(rule, Signature) or not _leads_every_result(rule):
+        return [None] * len(ranks)
+    cores = map(rule.core, range(len(ranks)))
+    return [
+        rank - len(core) if batched and rank is not None else None
+        for rank, (batched, core) in zip(ranks, cores, strict=True)
+    ]
+
+
+def _leads_every_result(rule: Signature) -> bool:
+    sizes = guarded((None,) * rule.outputs.__code__.co_argcount)
+    return all(group and group[0] is ... for group in rule.outputs(*sizes))
+
+
+def run_batched(
+    call: Call,
+    run: Callable[[list[Any]], Sequence[Any]],
+    arrays: Sequence[Any],
+    depth: int,
+    xp: Any,
+) -> Sequence[Any]:
+    """Map `run` over the first `depth` dimensions of the arrays, which broadcast.
+
+    That takes one call if only operands with leading dimensions vary, and else a loop.
+    """
+    batch = broadcast(*(array.shape[:depth] for array in arrays if array is not None))
+    types = [t and ArrayType(t.shape[depth:], t.dtype) for t in dispatch.types_of(arrays)]
+    if call.op.implementation.shape is not None:
+        call.result_types(types)  # one member of the batch must obey the rule
+    leading = leading_ranks(call, [None if t is None else len(t.shape) for t in types])
+    fixed = [a for a, rank in zip(arrays, leading, strict=True) if a is not None and rank is None]
+    shared = all(size == 1 for array in fixed for size in array.shape[:depth])
+    if shared and any(rank is not None for rank in leading) and not call.op.side_effect:
+        return run(_aligned(arrays, leading, depth))
+    if 0 in batch:
+        device, own_dtype = first_present(arrays).device, call.framework.own_dtype
+        return [
+            xp.empty((*batch, *shape), dtype=own_dtype(dtype), device=device)
+            for shape, dtype in call.result_types(types)
+        ]
+    members = [
+        run([None if array is None else _member(array, index) for array in arrays])
+        for index in itertools.product(*map(range, batch))
+    ]
+    if len({tuple(result.shape for result in results) for results in members}) > 1:
+        raise ShapeError(call.op.name, "the members of a batch give results of different shapes")
+    columns = zip(*members, strict=True)
+    return [xp.reshape(xp.stack(column), (*batch, *column[0].shape)) for column in columns]
+
+
+def _aligned(arrays: Sequence[Any], leading: Sequence[int | None], depth: int) -> list[Any]:
+    """Pad the leading dimensions to one length, so that the batch's stay in line."""
+    longest = max(rank for rank in leading if rank is not None)
+    return [
+        None
+        if array is None
+        else array[(0,) * depth + (...,)]
+        if rank is None
+        else array[(slice(None),) * depth + (None,) * (longest - rank) + (...,)]
+        for array, rank in zip(arrays, leading, strict=True)
+    ]
+
+
+def _member(array: Any, index: tuple[int, ...]) -> Any:
+    return array[(*(i % size for i, size in zip(index, array.shape, strict=False)), ...)]

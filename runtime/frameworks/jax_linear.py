@@ -1,0 +1,105 @@
+"""A call's derivative as one linear primitive of JAX, which is defined by its transpose.
+
+Reverse mode transposes it, and so runs the declared formulas exactly as they are written. Forward
+mode evaluates it, by differentiating the formulas with respect to the gradient. That is right only
+where they are linear in the gradient, as those of the built-in operators are known to be.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import jax
+from jax.extend.core import Primitive, unmapped_aval
+from jax.interpreters import ad, batching, mlir
+
+from ..errors import GradError
+from .call import Call
+
+# From the saved values and the gradients of the results to the gradients of the operands.
+PullBack: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    """The primitive takes `saved` values and then the operands' tangents, and gives `avals`."""
+
+    call: Call
+    pull_back: PullBack
+    saved: int
+    avals: list[Any]
+
+    def __repr__(self) -> str:
+        return repr(self.call)
+
+
+_linear = Primitive("opdsl_linear")
+_linear.multiple_results = True
+
+
+def transpose_of(
+    call: Call,
+    pull_back: PullBack,
+    saved: Sequence[Any],
+    tangents: Sequence[Any],
+    results: Sequence[Any],
+) -> Sequence[Any]:
+    """The tangents of `results`."""
+    avals = [jax.typeof(result).to_tangent_aval() for result in results]
+    rule = _Rule(call, pull_back, len(saved), avals)
+    pushed: Sequence[Any] = _linear.bind(*saved, *tangents, rule=rule)
+    return pushed
+
+
+def _evaluate(*arguments: Any, rule: _Rule) -> Any:
+    if not rule.call.builtin:
+        problem = "forward mode cannot use its gradient formulas; use reverse mode"
+        raise GradError(rule.call.op.name, problem)
+    pull_back = functools.partial(rule.pull_back, arguments[: rule.saved])
+    _, push = jax.vjp(pull_back, list(map(ad.zeros_like_aval, rule.avals)))
+    return push(list(arguments[rule.saved :]))[0]
+
+
+def _transpose(grads: Sequence[Any], *arguments: Any, rule: _Rule) -> list[Any]:
+    if all(type(grad) is ad.Zero for grad in grads):
+        return [None] * len(arguments)
+    found = rule.pull_back(arguments[: rule.saved], list(map(ad.instantiate_zeros, grads)))
+    pairs = zip(arguments[rule.saved :], found, strict=True)
+    return [None] * rule.saved + [g if ad.is_undefined_primal(x) else None for x, g in pairs]
+
+
+def _jvp(arguments: Sequence[Any], tangents: Sequence[Any], *, rule: _Rule) -> Any:
+    moved = {i: tangent for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero}
+
+    def evaluate(varied: dict[int, Any]) -> Any:
+        return _evaluate(*(varied.get(i, value) for i, value in enumerate(arguments)), rule=rule)
+
+    return jax.jvp(evaluate, ({i: arguments[i] for i in moved},), (moved,))
+
+
+def _batch(axis: Any, arguments: Sequence[Any], dims: Sequence[Any], *, rule: _Rule) -> Any:
+    if all(dim is None for dim in dims):
+        return _linear.bind(*arguments, rule=rule), [None] * len(rule.avals)
+    # Every tangent is batched, so that the gradient of one that was not is summed over the batch.
+    tangents = [
+        batching.bdim_at_front(tangent, dim, axis.size, axis.explicit_mesh_axis)
+        for tangent, dim in zip(arguments[rule.saved :], dims[rule.saved :], strict=True)
+    ]
+    in_axes = tuple(dims[: rule.saved]), 0
+    batched = replace(
+        rule,
+        pull_back=jax.vmap(rule.pull_back, in_axes),
+        avals=[unmapped_aval(axis.size, 0, aval, axis.explicit_mesh_axis) for aval in rule.avals],
+    )
+    return _linear.bind(*arguments[: rule.saved], *tangents, rule=batched), [0] * len(rule.avals)
+
+
+_linear.def_impl(_evaluate)
+_linear.def_abstract_eval(lambda *avals, rule: rule.avals)
+mlir.register_lowering(_linear, mlir.lower_fun(_evaluate))
+ad.primitive_transposes[_linear] = _transpose
+ad.primitive_jvps[_linear] = _jvp
+batching.fancy_primitive_batchers[_linear] = _batch

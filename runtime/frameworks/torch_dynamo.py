@@ -1,0 +1,79 @@
+"""Calls inside torch.compile. Importing this imports Dynamo, so only Dynamo does.
+
+Dynamo puts `_run` in its graph unread. The compiler then runs it on fake tensors, and so traces
+the same code as an eager call, with its checks and its gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import EllipsisType, NoneType
+from typing import Any
+
+import numpy as np
+import torch
+
+from .torch_tensors import from_numpy
+
+_LITERALS = (NoneType, EllipsisType, int, float, complex, str, slice, torch.dtype, torch.device)
+_CONTAINERS: dict[str, Any] = {"tuple": tuple, "list": list, "dict": dict}
+
+# A graph holds only tensors and literals. Any other argument is kept here, under its id.
+_objects: dict[int, Any] = {}
+
+
+def call(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
+    """Dynamo reads this."""
+    leaves: list[Any] = []
+    arguments = _encode((owner, args), leaves)
+    result = _run(method, arguments)
+    # Dynamo holds NumPy's arrays as tensors, so those must be turned back.
+    if any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+        return result
+    return _map(lambda tensor: tensor.numpy(), result)
+
+
+def _encode(value: Any, leaves: list[Any]) -> tuple[str, Any]:
+    if isinstance(value, tuple | list):
+        kind = "list" if isinstance(value, list) else "tuple"
+        return kind, tuple([_encode(item, leaves) for item in value])  # noqa: C409
+    if isinstance(value, dict):
+        return "dict", _encode(tuple(value.items()), leaves)[1]
+    leaves.append(value)
+    if isinstance(value, np.dtype):
+        return "dtype", value.name
+    if isinstance(value, (torch.Tensor, np.ndarray)) or type(value) in (bool, *_LITERALS):
+        return "plain", value
+    _keep(value)
+    return "object", id(value)  # asking for the id makes Dynamo guard on it
+
+
+@torch.compiler.assume_constant_result
+def _keep(value: Any) -> bool:
+    _objects[id(value)] = value
+    return True
+
+
+def _decode(encoded: tuple[str, Any]) -> Any:
+    kind, value = encoded
+    if kind in _CONTAINERS:
+        return _CONTAINERS[kind](map(_decode, value))
+    if kind == "dtype":
+        return np.dtype(value)
+    if isinstance(value, torch.SymFloat):
+        return float(value)
+    return _objects[value] if kind == "object" else value
+
+
+def _map(function: Callable[[Any], Any], result: Any) -> Any:
+    if isinstance(result, tuple | list):
+        items = [_map(function, item) for item in result]
+        return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)
+    return function(result) if isinstance(result, (torch.Tensor, np.ndarray)) else result
+
+
+@torch.compiler.allow_in_graph
+def _run(method: str, arguments: tuple[str, Any]) -> Any:
+    owner, args = _decode(arguments)
+    result = getattr(owner, method)(*args)
+    return _map(lambda array: from_numpy(array) if type(array) is np.ndarray else array, result)
