@@ -1,0 +1,41 @@
+"""Reading what stands between the brackets when a tensor or var is indexed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from . import dispatch, dtypes
+from .errors import DTypeError, blame
+
+
+def split_key(key: Any) -> tuple[list[Any], list[Any]]:
+    """A key's entries as plain data, and its index arrays.
+
+    An entry is an int, None, "...", a slice's three bounds, or "indices" or "mask" for an array.
+    """
+    entries: list[Any] = []
+    arrays = []
+    for part in key if isinstance(key, tuple) else (key,):
+        if isinstance(part, slice):
+            entries.append((part.start, part.stop, part.step))
+        elif part is ...:
+            entries.append("...")
+        elif part is None or (isinstance(part, int | np.integer) and not isinstance(part, bool)):
+            entries.append(part)
+        else:
+            arrays.append(_index_array(part))
+            entries.append("mask" if dispatch.type_of(arrays[-1]).dtype == bool else "indices")
+    return entries, arrays
+
+
+def _index_array(part: Any) -> Any:
+    if not dispatch.is_array(part):
+        part = dispatch.as_numpy("indexing", "an index", part)
+        part = part if part.size else part.astype(np.intp)  # NumPy takes `[]` for floats
+    dtype = dispatch.type_of(part).dtype
+    if dtypes.kind(dtype) not in "biu":
+        problem = f"an index must hold integers or booleans, got {dtype}"
+        raise blame("indexing", IndexError(problem), DTypeError)
+    return part
