@@ -1,0 +1,83 @@
+"""How a node is run: NumPy's own function where its rules are proved now, else with checks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import eager, rules
+from ..dtypes import DType
+from ..eager import NDArray
+from ..node import Node
+from ..shapes import ArrayType, is_static
+from .program import FUSED, operands_of, types_of
+
+
+def kernel_of(node: Node) -> Callable[..., Any] | None:
+    """The NumPy kernel of a node that does nothing but compute."""
+    implementation = node.op.implementation
+    plain = not node.op.side_effect and implementation.has_kernel("numpy")
+    try:
+        return implementation.kernel("numpy").function if plain else None
+    except Exception:  # a kernel that cannot be imported is reported when it runs
+        return None
+
+
+def ufunc_of(node: Node) -> np.ufunc | None:
+    """The element-wise ufunc that gives just the node's result, so that nothing needs checking."""
+    kernel = kernel_of(node) if node.op.elementwise else None
+    if isinstance(kernel, np.ufunc) and not kernel.signature and _keeps_dtype(kernel, node):
+        return kernel
+    return None
+
+
+def is_matrix_product(node: Node) -> bool:
+    if kernel_of(node) is not np.matmul or not _keeps_dtype(np.matmul, node):
+        return False
+    left, right = (value.type.shape for value in operands_of(node))
+    fits = len(left) == len(right) == 2 and left[1] == right[0] and is_static(left + right)
+    return fits and node.types[0].shape == (left[0], right[1])
+
+
+def takes_buffers(node: Node) -> bool:
+    """Whether the node can write its results to memory that it is given."""
+    return node.op is FUSED or ufunc_of(node) is not None or is_matrix_product(node)
+
+
+def _keeps_dtype(ufunc: np.ufunc, node: Node) -> bool:
+    if node.fields or None in node.inputs or len(node.types) != 1:
+        return False
+    dtypes = loop_dtypes(ufunc, *[value.type.dtype for value in operands_of(node)])
+    return dtypes is not None and dtypes[-1] == node.types[0].dtype
+
+
+@functools.lru_cache(maxsize=1024)
+def loop_dtypes(ufunc: np.ufunc, *given: DType) -> tuple[DType, ...] | None:
+    """The dtypes of the operands and the one result in the loop that NumPy would choose."""
+    try:
+        return ufunc.resolve_dtypes((*given, None)) if ufunc.nout == 1 else None
+    except (TypeError, ValueError):
+        return None
+
+
+def checked(node: Node) -> Callable[..., list[NDArray]]:
+    """Runs the kernel and holds it to the node's types. Static shapes have passed the rules."""
+    op, fields, types, given = node.op, node.fields, node.types, types_of(node)
+
+    def verified(results: list[NDArray]) -> list[NDArray]:
+        found = [(result.shape, result.dtype) for result in results]
+        if found != types:
+            rules.check_results(op, [ArrayType(*type) for type in found], types, given, fields)
+        return results
+
+    def with_rules(*operands: NDArray | None) -> list[NDArray]:
+        return verified(eager.run(op, operands, fields))
+
+    def without_rules(*operands: NDArray | None) -> list[NDArray]:
+        return verified(eager.own_results(op, eager.call_kernel(op, operands, fields), operands))
+
+    static = all(is_static(type.shape) for type in given if type is not None)
+    return without_rules if static else with_rules

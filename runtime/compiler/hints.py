@@ -1,0 +1,51 @@
+"""From ``shape_hint`` to the shapes that the arguments are expected to have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..graph import INPUT, GraphNode
+from ..node import Node
+from ..shapes import Shape
+from ..utility import SHAPE_HINT, SHAPE_PROMISE
+from .program import operands_of, place_of
+
+
+class Hint(NamedTuple):
+    """`arguments` is what the hint suggests for the inputs, by name."""
+
+    shape: Shape
+    place: str
+    arguments: dict[str, Shape]
+
+
+def collect(nodes: Sequence[GraphNode]) -> list[Hint]:
+    seen: set[Node] = set()
+    return [
+        Hint(node.fields["shape"], place_of(node), _trace_back(node, seen))
+        for node in nodes
+        if node.op is SHAPE_HINT or node.op is SHAPE_PROMISE
+    ]
+
+
+def _trace_back(hint: GraphNode, seen: set[Node]) -> dict[str, Shape]:
+    """Guess that unknown sizes come, in order, from those of the operands.
+
+    A wrong guess costs nothing but a plan that is never used.
+    """
+    (value,) = operands_of(hint)
+    pairs = zip(value.type.shape, hint.fields["shape"], strict=True)
+    sizes = [hinted for size, hinted in pairs if size is None]
+    arguments, stack = {}, [value]
+    while stack:
+        value = stack.pop()
+        shape = value.type.shape
+        if value.node not in seen and sizes and shape.count(None) == len(sizes):
+            seen.add(value.node)
+            stack += operands_of(value.node)
+            if value.node.op is INPUT:
+                fill = iter(sizes)
+                guess = tuple(next(fill) if size is None else size for size in shape)
+                arguments[value.node.fields["name"]] = guess
+    return arguments

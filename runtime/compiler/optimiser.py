@@ -1,0 +1,2 @@
+def opt(program, *, rewrites=(), whole_graph=True):
+    return {"program": program}

@@ -1,0 +1,100 @@
+"""The step ``plan``: which results go to which of a few reused buffers."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..eager import NDArray
+from ..node import Value
+from ..shapes import ArrayType, is_static
+from ..utility import REQUIRE_DYNAMIC_STORAGE
+from .calls import takes_buffers, ufunc_of
+from .program import Program, operands_of, results
+
+
+class Plan(NamedTuple):
+    """The bytes in each buffer, and the buffer of each value that has one."""
+
+    sizes: list[int]
+    buffers: dict[Value, int]
+
+    def views(self) -> list[tuple[int, ArrayType]]:
+        """Each way in which a buffer is used."""
+        return list(dict.fromkeys((buffer, value.type) for value, buffer in self.buffers.items()))
+
+    def allocate(self) -> list[NDArray]:
+        """The memory for one run at a time: an array for each of `views`."""
+        memory = [np.empty(size, np.uint8) for size in self.sizes]
+        return [np.ndarray(*type, memory[buffer]) for buffer, type in self.views()]  # type: ignore[arg-type]
+
+
+def bytes_of(type: ArrayType) -> int:
+    return math.prod(type.shape) * type.dtype.itemsize  # type: ignore[arg-type,return-value]
+
+
+def owners_of(program: Program) -> dict[Value, Value]:
+    """For each view, the value whose memory it may share."""
+    owners: dict[Value, Value] = {}
+    for node in program.nodes:
+        if node.op.view and node.inputs and (source := node.inputs[0]) is not None:
+            owners.update(dict.fromkeys(results(node), owners.get(source, source)))
+    return owners
+
+
+def plan(program: Program) -> dict[str, Any]:
+    """Give a buffer to each result of known shape that does not leave the run."""
+    owners = owners_of(program)
+    dynamic = [operands_of(n)[0] for n in program.nodes if n.op is REQUIRE_DYNAMIC_STORAGE]
+    unplanned = {owners.get(value, value) for value in (*program.outputs, *dynamic)}
+    last_use = {
+        owners.get(value, value): node
+        for node in program.nodes
+        for value in (*results(node), *operands_of(node))
+    }
+    pool = _Pool()
+    for node in program.nodes:
+        operands = operands_of(node)
+        touched = dict.fromkeys(owners.get(value, value) for value in (*operands, *results(node)))
+        dying = [value for value in touched if last_use[value] is node]
+        for result in results(node) if takes_buffers(node) else ():
+            if result in unplanned or not is_static(result.type.shape):
+                continue
+            # A ufunc may overwrite an operand as it reads it.
+            same = [v for v in dying if v in pool.live and v in operands and v.type == result.type]
+            if same and ufunc_of(node) is not None:
+                pool.hand_over(same[0], result)
+            else:
+                pool.take(result)
+        for value in dying:
+            pool.release(value)
+    return {"program": dataclasses.replace(program, plan=pool.plan)}
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.plan = Plan([], {})
+        self.live: dict[Value, int] = {}
+        self._free: list[tuple[int, int]] = []  # size and buffer, ascending
+
+    def take(self, value: Value) -> None:
+        """Use the smallest free buffer that fits, else enlarge the largest, else add one."""
+        size, sizes = bytes_of(value.type), self.plan.sizes
+        if not self._free:
+            self._free.append((0, len(sizes)))
+            sizes.append(0)
+        at = min(bisect.bisect_left(self._free, (size, 0)), len(self._free) - 1)
+        _, buffer = self._free.pop(at)
+        sizes[buffer] = max(sizes[buffer], size)
+        self.live[value] = self.plan.buffers[value] = buffer
+
+    def hand_over(self, old: Value, new: Value) -> None:
+        self.live[new] = self.plan.buffers[new] = self.live.pop(old)
+
+    def release(self, value: Value) -> None:
+        if (buffer := self.live.pop(value, None)) is not None:
+            bisect.insort(self._free, (self.plan.sizes[buffer], buffer))

@@ -1,0 +1,307 @@
+"""``subgraph`` and ``subgraph_fn``: a small graph as one operator."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .. import dispatch, dtypes, eager
+from ..array import ArrayBackend
+from ..autodiff import grad
+from ..dispatch import builtin
+from ..errors import DTypeError, GradError, OpError, ParamError
+from ..fields import Field
+from ..formulas import Gradient, Needs
+from ..graph import Graph, GraphNode, Var
+from ..kernels import loaded
+from ..operator import Operator
+from ..shapes import ArrayType
+from ..state import changed
+from ..utility import virtual_loss
+from .capture import capture
+from .pipeline import PipelineDefinition
+from .program import Program
+from .standard import run_pipeline, standard_pipeline
+from .storage import OBSERVERS, STORE
+from .tracing import Cache, as_var, run_traced
+
+_Function: TypeAlias = Callable[..., tuple[Any, ...]]
+
+
+def _named(name: str) -> Callable[..., Any]:
+    return lambda *args: builtin(name)(*args)
+
+
+# What `f` takes for an operator, by the string and the number of arguments.
+_SHORTHANDS: dict[tuple[str, int], Callable[..., Any]] = {
+    ("-", 1): _named("negative"),
+    ("abs", 1): _named("abs"),
+    ("exp", 1): _named("exp"),
+    ("log1p", 1): _named("log1p"),
+    ("relu", 1): _named("relu"),
+    ("+", 2): _named("add"),
+    ("-", 2): _named("subtract"),
+    ("*", 2): _named("multiply"),
+    ("/", 2): _named("divide"),
+    ("//", 2): _named("floor_divide"),
+    ("**", 2): _named("pow"),
+    ("max", 2): _named("maximum"),
+    ("min", 2): _named("minimum"),
+    ("switch_gt0", 2): lambda x, y: builtin("where")(x > 0, y, 0),
+    ("abs_grad", 2): lambda x, y: builtin("where")(x > 0, y, -y),
+    ("fma3", 3): lambda a, b, c: a * b + c,
+    ("cond_leq_mov", 3): lambda x, y, z: builtin("where")(x <= y, z, 0),
+    ("fma4", 4): lambda a, b, c, d: a * b + c * d,
+}
+
+_numbers = itertools.count()
+
+
+def subgraph_fn(
+    name: str,
+    dtype: Any,
+    device: Any,
+    nr_inputs: int,
+    gopt_level: int | None = None,
+    jit_fusion: bool = False,
+    custom_grad: bool = False,
+) -> Callable[[Callable[..., Any]], _Function]:
+    """Decorate ``body(inputs, f, c)`` to get one operator on arrays, tensors and vars.
+
+    In the body, ``f(op, *args)`` applies an operator and ``c(value)`` is a constant of ``dtype``.
+    It returns ``(outputs, outputs_has_grad)``. With ``custom_grad`` it yields the outputs, is sent
+    their gradients, and yields those of the inputs. The function always returns a tuple.
+    """
+    name = Field("name", str).convert("subgraph", name)
+    dtype = None if dtype is None else Field("dtype", np.dtype).convert(name, dtype)
+    count = Field("nr_inputs", int, min=0).convert(name, nr_inputs)
+    level = Field("gopt_level", int | None, min=0, max=2).convert(name, gopt_level)
+    if device is not None and not str(device).lower().startswith(("cpu", "xpu")):
+        raise ParamError(name, f"device must be None or 'cpu', got {device!r}")
+    if jit_fusion and level is not None:
+        raise ParamError(name, "give jit_fusion or gopt_level, not both")
+    pipeline = standard_pipeline.configure(
+        {"opt": bool(level or jit_fusion), "opt.whole_graph": level != 1, "fuse": bool(jit_fusion)}
+    )
+
+    def decorate(body: Callable[..., Any]) -> _Function:
+        declared = _Declared(name, dtype, body, bool(custom_grad), pipeline)
+        cache: Cache[Operator] = Cache()
+
+        def function(*inputs: Any) -> tuple[Any, ...]:
+            if len(inputs) != count:
+                raise ParamError(name, f"takes {count} inputs, got {len(inputs)}")
+            backend, _ = dispatch.choose(name, inputs)
+            if backend is not eager.BACKEND and not isinstance(backend, ArrayBackend):
+                problem = f"works on NumPy arrays, tensors and vars, not on {backend.name}"
+                raise DTypeError(name, problem)
+            operands = list(map(declared.operand, inputs))
+            types = tuple(map(dispatch.type_of, operands))
+            return dispatch.apply(cache.get(types, lambda: declared.trace(types)), operands, {})
+
+        function.__name__ = function.__qualname__ = getattr(body, "__name__", name)
+        function.__doc__ = body.__doc__
+        return function
+
+    return decorate
+
+
+def subgraph(
+    name: str,
+    dtype: Any,
+    device: Any,
+    nr_inputs: int,
+    gopt_level: int | None = None,
+    jit_fusion: bool = False,
+    custom_grad: bool = False,
+) -> Callable[[Callable[..., Any]], Callable[[], _Function]]:
+    """Like ``subgraph_fn``, but the decorated name is a factory: call it to get the function."""
+    decorate = subgraph_fn(name, dtype, device, nr_inputs, gopt_level, jit_fusion, custom_grad)
+
+    def decorate_as_factory(body: Callable[..., Any]) -> Callable[[], _Function]:
+        function = decorate(body)
+        return lambda: function
+
+    return decorate_as_factory
+
+
+class _Declared(NamedTuple):
+    name: str
+    dtype: dtypes.DType | None
+    body: Callable[..., Any]
+    custom_grad: bool
+    pipeline: PipelineDefinition
+
+    def operand(self, value: Any) -> Any:
+        if type(value) in dtypes.WEAK and self.dtype is not None:
+            return np.asarray(value, dtypes.promote([self.dtype, type(value)]))
+        if dispatch.backend_of(value) in (None, eager.BACKEND):
+            return dispatch.as_numpy(self.name, "an input", value)
+        return value
+
+    def trace(self, types: Sequence[ArrayType]) -> Operator:
+        graph = Graph()
+        inputs = [_input(graph, type) for type in types]
+
+        def c(value: Any, dtype: Any = self.dtype, device: Any = None) -> Var:
+            return graph.constant(np.asarray(value, dtype))
+
+        try:
+            with changed(recording=True):
+                returned = run_traced(graph, self.body, list(inputs), _apply, c)
+                if inspect.isgenerator(returned) != self.custom_grad:
+                    raise ParamError("the body must be a generator with custom_grad, and only then")
+                read = self._with_custom_grad if self.custom_grad else self._plain
+                return read(graph, inputs, returned).operator
+        except OpError as error:
+            error._within(self.name)
+            raise
+
+    def _plain(self, graph: Graph, inputs: list[Var], returned: Any) -> _Part:
+        pair = isinstance(returned, tuple | list) and len(returned) == 2
+        if not pair or not all(isinstance(item, tuple | list) for item in returned):
+            raise ParamError("the body must return two lists: (outputs, outputs_has_grad)")
+        outputs, flags = self._outputs(graph, returned[0]), returned[1]
+        if len(flags) != len(outputs):
+            raise ParamError(f"got {len(outputs)} outputs but {len(flags)} outputs_has_grad")
+        return _Part(self.name, self.pipeline, inputs, outputs, flags=list(map(bool, flags)))
+
+    def _with_custom_grad(self, graph: Graph, inputs: list[Var], body: Any) -> _Part:
+        outputs = self._outputs(graph, run_traced(graph, next, body, None))
+        forward = _Part(self.name, self.pipeline, inputs, outputs)
+        try:
+            found = run_traced(graph, body.send, list(forward.incoming))
+        except StopIteration:
+            found = None
+        if not isinstance(found, tuple | list) or len(found) != len(inputs):
+            got = len(found) if isinstance(found, tuple | list) else repr(found)
+            raise GradError(f"the body must yield {len(inputs)} gradients, got {got}")
+        forward.custom = [None if g is None else as_var(self.name, graph, g) for g in found]
+        forward.backward_effects = graph._effects or []
+        return forward
+
+    def _outputs(self, graph: Graph, outputs: Any) -> list[Var]:
+        if not isinstance(outputs, tuple | list) or not outputs:
+            raise ParamError(f"the outputs must be a non-empty list, got {outputs!r}")
+        return [as_var(self.name, graph, output) for output in outputs]
+
+
+def _input(graph: Graph, type: ArrayType) -> Var:
+    return graph.input(f"input{next(_numbers)}", *type)
+
+
+def _apply(op: Any, *args: Any, nr_out: int | None = None, **fields: Any) -> Any:
+    """The `f` of a body."""
+    function = _SHORTHANDS.get((op, len(args))) if isinstance(op, str) else op
+    if not callable(function):
+        known = ", ".join(text for text, count in _SHORTHANDS if count == len(args)) or "none"
+        raise ParamError(f"f has no operator {op!r} of {len(args)} arguments (there are: {known})")
+    returned = function(*args, **fields)
+    if nr_out is None:
+        return returned
+    found = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if len(found) != nr_out:
+        name = getattr(op, "__name__", op)
+        raise ParamError(f"nr_out is {nr_out}, but {name} gives {len(found)} results")
+    return found
+
+
+class _Part(Gradient):
+    """Some of a traced graph as an operator. Its gradient is another part of the same graph."""
+
+    broadcasts = True
+    wants_zeros = True
+
+    def __init__(
+        self,
+        name: str,
+        pipeline: PipelineDefinition,
+        inputs: list[Var],
+        outputs: list[Var],
+        *,
+        flags: Sequence[bool] | None = None,
+        program: Program | None = None,
+    ) -> None:
+        self._pipeline, self._inputs, self._outputs = pipeline, inputs, outputs
+        self._graph = graph = outputs[0].graph
+        self._backwards: dict[Needs, tuple[Operator | None, list[int]]] = {}
+        self.incoming = [_input(graph, output._type) for output in outputs]
+        self.custom: list[Var | None] | None = None
+        self.backward_effects: list[GraphNode] = []
+        program = program or _capture(inputs, outputs, graph._effects or [])
+        compiled = functools.cache(lambda: run_pipeline(pipeline, program, tuple))
+        shapes = [output._type.shape for output in outputs]
+        self.operator = Operator(
+            name,
+            ["*inputs"],
+            outputs=["*outputs"],
+            kernels={"numpy": loaded(lambda *arrays: compiled()(*arrays))},
+            shape=loaded(lambda *given: shapes),
+            out_dtype=loaded(lambda *given: [output.dtype for output in outputs]),
+            formulas=self,
+            differentiable=flags,
+            side_effect=any(node.op.side_effect for node in program.nodes),
+        )
+
+    def reads(self, needs: Needs, results: int) -> Mapping[int, bool]:
+        return dict.fromkeys(range(len(needs)), True)
+
+    def backward(
+        self,
+        values: Mapping[int, Any],
+        grads: Sequence[Any],
+        fields: Mapping[str, Any],
+        needs: Needs,
+    ) -> Sequence[Any]:
+        if needs not in self._backwards:
+            self._backwards[needs] = self._differentiate(needs)
+        op, positions = self._backwards[needs]
+        operands = [*(values[position] for position in range(len(needs))), *grads]
+        found = dict(zip(positions, dispatch.apply(op, operands, {}) if op else (), strict=True))
+        return [found.get(position) for position in range(len(needs))]
+
+    def _differentiate(self, needs: Needs) -> tuple[Operator | None, list[int]]:
+        """The operator from inputs and output gradients to gradients, and whose those are."""
+        positions = [position for position, needed in enumerate(needs) if needed]
+        if self.custom is None:
+            found, effects = self._derived(positions), self._graph._effects or []
+        else:
+            given = {i: gradient for i in positions if (gradient := self.custom[i]) is not None}
+            positions, found, effects = list(given), list(given.values()), self.backward_effects
+        if not found:
+            return None, []
+        name, inputs = f"gradient of {self.operator.name}", self._inputs + self.incoming
+        own = {effect.origin for effect in effects}
+
+        def without_repeats(node: GraphNode) -> Sequence[Any] | None:
+            """The forward values are computed again, but their side effects have happened."""
+            if not node.op.side_effect or node.origin in own:
+                return None
+            if node.op not in OBSERVERS and node.op is not STORE:
+                raise GradError(name, f"it would repeat the side effect of {node.op.name}")
+            return node.inputs[:1]
+
+        program = _capture(inputs, found, effects).transform(without_repeats)
+        return _Part(name, self._pipeline, inputs, found, program=program).operator, positions
+
+    def _derived(self, positions: list[int]) -> list[Var]:
+        pairs = [
+            (output, gradient)
+            for index, (output, gradient) in enumerate(
+                zip(self._outputs, self.incoming, strict=True)
+            )
+            if self.operator.carries_gradient(index) and dtypes.is_inexact(output.dtype)
+        ]
+        with changed(recording=True, backward=None):
+            loss = virtual_loss(*zip(*pairs, strict=True))
+            return run_traced(self._graph, grad, loss, [self._inputs[i] for i in positions])  # type: ignore[no-any-return]
+
+
+def _capture(inputs: list[Var], outputs: list[Var], effects: list[GraphNode]) -> Program:
+    values = [[var._value for var in group] for group in (inputs, outputs)]
+    return capture(outputs[0].graph, values[0], values[1], effects)
