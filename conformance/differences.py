@@ -1,0 +1,189 @@
+"""Gradients against finite differences.
+
+Each difference comes with a bound on its own error, which is large at a kink, a jump or a pole.
+A gradient is wrong only where two step sizes agree with each other and not with it.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..runtime.eager import NDArray
+from . import derivatives
+from .case import Case
+from .derivatives import Derivative, Function, as_numpy, as_tensors
+from .subject import Subject
+from .verdicts import Failure, Inconclusive, Skip, coarsest, expect_same
+
+
+class _Precision(NamedTuple):
+    steps: tuple[float, ...]
+    tolerance: float
+
+
+# By the bits of the coarsest float. The steps are powers of two, so that adding them is exact.
+_PRECISIONS = {
+    64: _Precision((2**-14, 2**-10, 2**-18, 2**-8, 2**-22), 1e-4),
+    32: _Precision((2**-7, 2**-5, 2**-9, 2**-11), 1e-3),
+}
+# A difference confirms a gradient only if it could have shown an error of 1%.
+_SHARP = 2e-3
+_ELEMENTS = {"gradient": 64, "second derivative": 8}
+
+
+class _Estimate(NamedTuple):
+    slope: float
+    error: float
+    rounding: float  # the part of the error that no smoothness removes
+
+
+def first_order(subject: Subject, case: Case) -> None:
+    """Tensors give the same results as arrays, and gradients that are their derivatives."""
+    derivative = derivatives.first_derivative(subject, case)
+    expect_same("on tensors", derivative.results, subject.reference(case), case.arrays)
+    _compare(subject, case, "gradient", derivative, functools.partial(subject.call, case))
+
+
+def second_order(subject: Subject, case: Case) -> None:
+    """The gradient's own gradient is its derivative."""
+    derivative = derivatives.second_derivative(subject, case)
+    first = derivatives.first_derivative(subject, case)
+    if not first.finite:
+        raise Inconclusive("its results are not finite; give it a `domain`")
+    gradients = derivatives.gradient_function(subject, case, create_graph=False)
+
+    def function(arrays: Iterable[NDArray]) -> list[NDArray]:
+        return as_numpy(gradients(as_tensors(list(arrays), first.positions)))
+
+    _compare(subject, case, "second derivative", derivative, function)
+
+
+def _compare(
+    subject: Subject, case: Case, what: str, derivative: Derivative, function: Function
+) -> None:
+    surrogates = derivatives.surrogate_inputs(subject.op, subject.registry)
+    names = {i: subject.input_at(case.owners[i]).name for i in derivative.positions}
+    unsettled = []
+    for position, gradient in zip(derivative.positions, derivative.gradients, strict=True):
+        name = names[position]
+        if name not in surrogates and (
+            case.ties
+            or not _confirm(
+                f"the {what} for {name}", derivative, function, position, gradient, _ELEMENTS[what]
+            )
+        ):
+            unsettled.append(name)
+    derivative.report_missing()
+    if declared := sorted(surrogates.intersection(names.values())):
+        raise Skip(f"the gradient for {', '.join(declared)} is a surrogate, not the derivative")
+    if unsettled:
+        problem = f"finite differences for {', '.join(unsettled)} settle nowhere"
+        raise Inconclusive(f"{problem}; give it a `domain` in which it is finite and smooth")
+
+
+def _confirm(
+    what: str,
+    derivative: Derivative,
+    function: Function,
+    position: int,
+    gradient: NDArray,
+    count: int,
+) -> bool:
+    """Whether finite differences bear out some elements of the gradient. Fails on a wrong one."""
+    info = coarsest([*derivative.arrays, *derivative.results])
+    weighed = any(weight is not None and weight.any() for weight in derivative.weights)
+    if info.bits not in _PRECISIONS or not weighed:
+        return False
+    steps, tolerance = _PRECISIONS[info.bits]
+    array, probe = derivative.arrays[position], _Probe(derivative, function, position)
+    sizes = np.abs(array[np.isfinite(array)])
+    typical = float(np.median(sizes)) if sizes.any() else 1.0
+    confirmed = False
+    for flat in np.random.default_rng(0).permutation(array.size)[:count]:
+        index = tuple(map(int, np.unravel_index(flat, array.shape)))
+        value, exact = float(array[index]), float(gradient[index])
+        # Zero times a result that is not finite spreads NaN through a gradient that is right.
+        if not math.isfinite(value) or not (math.isfinite(exact) or derivative.finite):
+            continue
+        scale = 2.0 ** math.frexp(max(abs(value), typical / 2) or 1.0)[1] / 2
+        estimates = (probe.estimate(index, scale * step, float(info.eps)) for step in steps)
+        verdict = _judge(exact, estimates, tolerance)
+        if isinstance(verdict, _Estimate):
+            hint = "" if verdict.slope else _FLAT_HINT
+            raise Failure(
+                f"{what} is {exact:.6g} at index {index}, where the input is {value:.6g}, "
+                f"but finite differences give {verdict.slope:.6g}{hint}"
+            )
+        confirmed |= verdict
+    return confirmed
+
+
+_FLAT_HINT = '. If that is meant, call it a "surrogate" in the formula\'s note'
+
+
+def _judge(exact: float, estimates: Iterator[_Estimate], tolerance: float) -> bool | _Estimate:
+    """Whether the estimates confirm `exact`; or the one that refutes it."""
+    dissenting: list[float] = []
+    for estimate in estimates:
+        slope, error, rounding = estimate
+        if not math.isfinite(error):
+            continue
+        gap = abs(slope - exact) if math.isfinite(exact) else math.inf
+        margin = tolerance * abs(slope)
+        if gap <= margin + error and error <= _SHARP * abs(slope):
+            return True
+        if max(abs(slope), abs(exact)) <= rounding and error <= 4 * rounding:
+            return True
+        if gap > margin + 4 * error and (gap < math.inf or error <= _SHARP * abs(slope) + rounding):
+            if any(
+                abs(slope - other) <= min(gap, abs(slope)) / 4 + rounding for other in dissenting
+            ):
+                return estimate
+            dissenting.append(slope)
+    return False
+
+
+class _Probe:
+    """The weighted sum of the results, as one element of one array moves."""
+
+    def __init__(self, derivative: Derivative, function: Function, position: int) -> None:
+        self.function: Callable[[list[NDArray]], list[NDArray]] = function
+        self.arrays = derivative.arrays
+        self.position = position
+        self.shapes = [result.shape for result in derivative.results]
+        self.kept = [i for i, weight in enumerate(derivative.weights) if weight is not None]
+        weights = self.flatten(derivative.weights)
+        self.counted = weights != 0
+        self.weights = weights[self.counted]
+        self.centre = self.flatten(derivative.results)[self.counted]
+
+    def flatten(self, arrays: list[NDArray] | list[NDArray | None]) -> NDArray:
+        return np.concatenate([arrays[i] for i in self.kept], axis=None, dtype=float)
+
+    def change(self, index: tuple[int, ...], offset: float) -> NDArray:
+        arrays = [array.copy() for array in self.arrays]
+        arrays[self.position][index] += offset
+        try:
+            results = self.function(arrays)
+        except (ValueError, ArithmeticError, AssertionError):  # the step left the domain
+            return self.centre * np.nan
+        if [result.shape for result in results] != self.shapes:
+            return self.centre * np.nan
+        return self.flatten(results)[self.counted] - self.centre  # type: ignore[no-any-return]
+
+    def estimate(self, index: tuple[int, ...], step: float, eps: float) -> _Estimate:
+        changes = np.array([self.change(index, times * step) for times in (1, -1, 2, -2)])
+        up, down, far_up, far_down = (changes @ self.weights).tolist()
+        near, far = (up - down) / (2 * step), (far_up - far_down) / (4 * step)
+        # Central differences agree on a kink itself. What is left of the even part shows it.
+        kink = abs(2 * (up + down) - (far_up + far_down) / 2) / step
+        moved = changes.any(axis=0)
+        sizes = np.abs(self.centre * self.weights)
+        size = math.hypot(*sizes[moved]) if moved.any() else float(sizes.max())
+        rounding = 2 * eps * (size + 1) / step
+        return _Estimate((4 * near - far) / 3, abs(near - far) + kink + rounding, rounding)

@@ -1,0 +1,91 @@
+"""Graphs against eager calls: inferred types, compiled results and compiled gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..runtime import Graph, ShapeError, Var, dispatch
+from ..runtime.shapes import is_static
+from . import derivatives
+from .case import Case
+from .eager import LAYOUTS, expect_types
+from .subject import Subject
+from .verdicts import Inapplicable, Skip, expect_same
+
+# The runtime's refusals that follow from a declaration, and so are no fault.
+_LIMITS = {
+    "declares no shape": "a kernel with no shape rule runs only eagerly",
+    "not known until the graph runs": "it needs to know the sizes of its inputs",
+}
+_SIZES = {True: "known", False: "unknown"}
+
+
+def inference(subject: Subject, case: Case) -> None:
+    """A graph infers the shapes and dtypes that the call returns, whichever sizes it knows."""
+    results = subject.call(case)
+    for known, sizes in _SIZES.items():
+        with _within_limits():
+            _, _, outputs = _trace(subject, case, known=known)
+        expect_types(f"a graph with {sizes} sizes", [*map(dispatch.type_of, outputs)], results)
+
+
+def compiled(subject: Subject, case: Case) -> None:
+    """A compiled function gives the eager results and gradients."""
+    expected = subject.reference(case)
+    try:
+        derivative = derivatives.first_derivative(subject, case)
+    except Exception:  # that is for the gradient's own check to report
+        derivative = None
+    for known, sizes in _SIZES.items():
+        with _within_limits():
+            graph, inputs, outputs = _trace(subject, case, known=known)
+        function = graph.compile(outputs)
+        # The second run reuses the first one's buffers.
+        for arrays in (case.copy().arrays, [*map(LAYOUTS["transposed"], case.arrays)]):
+            expect_same(f"compiled with {sizes} sizes", function(*arrays), expected, case.arrays)
+        if derivative and derivative.positions:
+            wrt = [inputs[position] for position in derivative.positions]
+            with _within_limits():
+                gradients = derivatives.weighted_gradients(outputs, derivative.weights, wrt)
+            found = graph.compile(gradients)(*case.copy().arrays)
+            what = f"the gradient compiled with {sizes} sizes"
+            expect_same(what, found, derivative.gradients, [*case.arrays, *expected])
+
+
+def why_shapeless(subject: Subject, case: Case) -> str | None:
+    """Why a transform that needs the results' shapes in advance may refuse this case."""
+    try:
+        with _within_limits():
+            _, _, outputs = _trace(subject, case, known=True)
+    except Skip as skip:
+        return str(skip)
+    except Exception:
+        return None
+    return None if all(is_static(y.shape) for y in outputs) else "its shape depends on the data"
+
+
+def _trace(subject: Subject, case: Case, *, known: bool) -> tuple[Graph, list[Var], list[Any]]:
+    if not case.arrays:
+        raise Inapplicable("it takes no array")
+    graph = Graph()
+    inputs = [
+        graph.input(f"x{i}", array.shape if known else [None] * array.ndim, array.dtype)
+        for i, array in enumerate(case.arrays)
+    ]
+    outputs = subject.call(case, inputs)
+    if not outputs:
+        raise Inapplicable("it returns no array")
+    return graph, inputs, [y if isinstance(y, Var) else graph.constant(y) for y in outputs]
+
+
+@contextmanager
+def _within_limits() -> Iterator[None]:
+    try:
+        yield
+    except ShapeError as error:
+        for sign, reason in _LIMITS.items():
+            if sign in str(error):
+                raise Skip(reason) from error
+        raise

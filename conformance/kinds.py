@@ -1,0 +1,99 @@
+"""The table of checks."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ..dsl import model
+from . import differences, eager, graphs
+from .case import Case, Tier
+from .subject import Subject
+
+BACKENDS = ("numpy", "torch", "jax", "dask")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One check. It tries the cases up to the tier `depth`, and further until one passes."""
+
+    name: str
+    run: Callable[[Subject, Case], None]
+    depth: Tier = Tier.REST
+    applies: Callable[[model.Operator], object] = lambda op: True
+
+    @property
+    def column(self) -> str:
+        """A framework's checks are named like "torch.vmap", and share a column of the report."""
+        return self.name.partition(".")[0]
+
+
+def _has_kernel(op: model.Operator) -> bool:
+    return not (op.raw or op.bound or op.dialect)
+
+
+RULES = Kind("rules", eager.rules)
+INPUTS = Kind("inputs", eager.inputs, applies=lambda op: op.inputs)
+EXAMPLES = Kind(
+    "examples", lambda subject, _: eager.examples(subject), applies=lambda op: op.examples
+)
+
+_NUMPY = (
+    RULES,
+    Kind("infer", graphs.inference),
+    Kind(
+        "batch", eager.independence, applies=lambda op: isinstance(op.shape, str | model.Signature)
+    ),
+    INPUTS,
+    Kind("alias", eager.aliasing, applies=_has_kernel),
+    Kind("layout", eager.layout),
+    Kind("grad", differences.first_order),
+    Kind("grad2", differences.second_order, Tier.EDGE),
+    Kind("variants", eager.variants, applies=lambda op: op.variants),
+    Kind("compiled", graphs.compiled, Tier.EDGE),
+    EXAMPLES,
+)
+
+
+def _on(backend: str, name: str, depth: Tier) -> Kind:
+    """A framework is imported only when one of its checks runs."""
+
+    def run(subject: Subject, case: Case) -> None:
+        importlib.import_module(f".on_{backend}", __package__).FRAMEWORK.check(name, subject, case)
+
+    return Kind(f"{backend}.{name}", run, depth, lambda op: op.inputs)
+
+
+# JAX compiles anew for each shape and dtype, so it gets fewer cases than PyTorch.
+_FRAMEWORKS = {
+    "torch": {
+        "values": Tier.REST,
+        "backward": Tier.REST,
+        "double_backward": Tier.CHOICE,
+        "grad": Tier.CHOICE,
+        "vmap": Tier.CHOICE,
+        "forward_mode": Tier.CHOICE,
+        "compile": Tier.BASE,
+        "export": Tier.BASE,
+        "opcheck": Tier.BASE,
+    },
+    "jax": {
+        "values": Tier.EDGE,
+        "without_x64": Tier.BASE,
+        "jit": Tier.BASE,
+        "grad": Tier.CHOICE,
+        "second_order": Tier.BASE,
+        "vmap": Tier.BASE,
+        "forward_mode": Tier.BASE,
+    },
+    "dask": {"values": Tier.EDGE},
+}
+
+
+def kinds(backends: Sequence[str]) -> Iterator[Kind]:
+    for backend in backends:
+        if backend == "numpy":
+            yield from _NUMPY
+        else:
+            yield from (_on(backend, name, depth) for name, depth in _FRAMEWORKS[backend].items())

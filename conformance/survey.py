@@ -1,0 +1,255 @@
+"""Finds the calls to test an operator with: its samples, or one for each setting of each knob."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..runtime.errors import DTypeError, NoKernelError, OpError
+from .case import Case, Tier
+from .knobs import CORE, SHAPES, Knob, Setting, dtype_groups, knobs
+from .recipes import Recipe, cook
+from .subject import Subject
+from .verdicts import Skip, explain
+
+Samples: TypeAlias = Callable[[np.random.Generator], Iterable[Any]]
+Errors: TypeAlias = tuple[type[Exception], ...]
+
+# How code turns down an argument, as opposed to how it breaks.
+_REFUSALS = (
+    ValueError,
+    IndexError,
+    TypeError,
+    ArithmeticError,
+    AssertionError,
+    NotImplementedError,
+)
+_CENTRAL_SAMPLES = 4
+_COMBINATIONS = 16
+_ADVICE = "give it `samples`, or say more in `shape`, `dtypes` and `domain`"
+
+
+@dataclass
+class Survey:
+    """`valid` are the calls that should work, and `working` those of them that do.
+
+    `problems` fail the operator. `gaps` are what could not be tried.
+    """
+
+    valid: list[Case] = field(default_factory=list)
+    working: list[Case] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+
+
+class _Refused(Exception):
+    """The case is not valid: by the declared rules, or else by the kernel's word."""
+
+    def __init__(self, error: Exception, *, by_rules: bool) -> None:
+        super().__init__(explain(error))
+        self.by_rules = by_rules
+
+
+def survey(subject: Subject, samples: Samples | None) -> Survey:
+    """Raises Skip where the operator cannot run at all."""
+    op = subject.op
+    if not (op.raw or op.bound or {"default", "numpy"} & {k.backend for k in op.kernels}):
+        raise Skip("it has no NumPy kernel" if op.kernels else "it has no kernel")
+    surveyor = _Surveyor(subject)
+    if samples is None:
+        surveyor.explore()
+    else:
+        surveyor.follow(samples)
+    surveyor.found.working.sort(key=lambda case: case.tier)
+    return surveyor.found
+
+
+class _Surveyor:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.knobs = knobs(subject)
+        self.rng = np.random.default_rng(0)
+        self.found = Survey()
+
+    def follow(self, samples: Samples) -> None:
+        try:
+            cases = [Case(_as_inputs(inputs), dict(fields)) for inputs, fields in samples(self.rng)]
+        except Skip:
+            raise
+        except Exception as error:
+            problem = f"samples must yield (inputs, fields) pairs, but failed with {explain(error)}"
+            self.found.problems.append(problem)
+            return
+        if not cases:
+            raise Skip("its samples yield no call")
+        for index, case in enumerate(cases):
+            tier = Tier.EDGE if index >= _CENTRAL_SAMPLES else Tier.CHOICE if index else Tier.BASE
+            self.admit(replace(case, tier=tier), (), vouched=True)
+        cases = list(self.found.working)
+        for knob, setting in self.settings():
+            if cases and (setting.promised or knob.kind == "dtype"):
+                self.adapt(cases, knob, setting)
+
+    def adapt(self, samples: list[Case], knob: Knob, setting: Setting) -> None:
+        """Unless a sample has this choice or dtype, change one so that it does."""
+        variants = [_with_setting(self.subject, case, knob, setting) for case in samples]
+        if any(variant is case for variant, case in zip(variants, samples, strict=True)):
+            return
+        for variant in filter(None, variants):
+            try:
+                changed = replace(variant, tier=setting.tier, incidental=setting.incidental)
+                excused = knob.kind == "field" or not setting.promised
+                return self.admit(changed, _REFUSALS if excused else ())
+            except _Refused:
+                continue
+        if setting.promised and (knob.kind == "field" or any(variants)):
+            self.found.gaps.append(f"no sample fits {setting.label}")
+
+    def explore(self) -> None:
+        if blank := [knob.name for knob, settings in self.knobs.items() if not settings]:
+            problem = f"no valid input: no value can be made for {', '.join(blank)}"
+            self.found.problems.append(f"{problem}; give it `samples`")
+            return
+        start = {knob: settings[0] for knob, settings in self.knobs.items()}
+        try:
+            base = self.search(start, {}, Tier.BASE, draws=300)
+        except _Refused as refusal:
+            problem = f"no valid input could be made ({refusal}); {_ADVICE}"
+            self.found.problems.append(problem)
+            return
+        for knob, setting in self.settings():
+            if setting is not base[knob]:
+                self.cover(base, knob, setting)
+        for combination in self.combinations():
+            try:
+                self.try_recipe({**base, **combination}, Tier.REST)
+            except _Refused:
+                continue
+
+    def settings(self) -> list[tuple[Knob, Setting]]:
+        return [(knob, setting) for knob, settings in self.knobs.items() for setting in settings]
+
+    def cover(self, base: Recipe, knob: Knob, setting: Setting) -> None:
+        try:
+            self.search(base, {knob: setting}, setting.tier, draws=30 * setting.promised)
+        except _Refused as refusal:
+            if setting.promised and not refusal.by_rules:
+                self.found.problems.append(f"no call works with {setting.label} ({refusal})")
+            elif setting.promised:
+                self.found.gaps.append(f"no valid input was found with {setting.label}")
+            elif knob in (SHAPES, CORE) and setting.tier <= Tier.EDGE and not refusal.by_rules:
+                self.found.gaps.append(f"it refuses {setting.label}")
+
+    def combinations(self) -> Iterator[Recipe]:
+        """Choices together, then fields and shapes at random: some faults need two settings."""
+        choices = {
+            knob: promised
+            for knob, settings in self.knobs.items()
+            if knob.kind != "dtype" and len(promised := [s for s in settings if s.promised]) > 1
+        }
+        if len(choices) > 1:
+            for settings in itertools.islice(itertools.product(*choices.values()), _COMBINATIONS):
+                yield dict(zip(choices, settings, strict=True))
+        fields = [knob for knob in self.knobs if knob.kind in ("field", "given")]
+        varied = {k: self.knobs[k] for k in (*fields, SHAPES) if k in self.knobs}
+        for _ in range(min(4 * len(fields), _COMBINATIONS)):
+            yield self.draw(varied)
+
+    def draw(self, knobs: Mapping[Knob, list[Setting]]) -> Recipe:
+        return {knob: each[self.rng.integers(len(each))] for knob, each in knobs.items()}
+
+    def search(self, base: Recipe, fixed: Recipe, tier: Tier, *, draws: int) -> Recipe:
+        """Admit the valid call with the `fixed` settings that is nearest to `base`."""
+        free = {
+            knob: [setting for setting in settings if not setting.edge]
+            for knob, settings in self.knobs.items()
+            if knob not in fixed
+        }
+        changes = itertools.chain(
+            [{}],
+            ({k: s} for k, each in free.items() for s in each if s is not base[k]),
+            (self.draw(free) for _ in range(draws)),
+        )
+        refusals = []
+        for change in changes:
+            recipe = {**base, **change, **fixed}
+            try:
+                self.try_recipe(recipe, tier)
+            except _Refused as refusal:
+                refusals.append(refusal)
+            else:
+                return recipe
+        raise min(refusals, key=lambda refusal: refusal.by_rules)
+
+    def try_recipe(self, recipe: Recipe, tier: Tier) -> None:
+        op, case = self.subject.op, cook(self.subject, recipe, self.rng, tier)
+        # Integers are often indices or exponents, which only a domain can vouch for.
+        unbounded_integers = any(
+            array.dtype.kind in "iu" and self.subject.input_at(owner).domain is None
+            for array, owner in zip(case.arrays, case.owners, strict=True)
+        )
+        excuses: Errors = ()
+        if op.shape is None or case.incidental or any(s.guessed for s in recipe.values()):
+            excuses = _REFUSALS
+        elif unbounded_integers:
+            excuses = (ValueError, IndexError)
+        elif any(accepts is None for _, accepts in dtype_groups(op)):
+            excuses = (TypeError,)
+        self.admit(case, excuses)
+
+    def admit(self, case: Case, excuses: Errors, *, vouched: bool = False) -> None:
+        """Keep the case, unless the rules refuse it or the kernel does with one of `excuses`.
+
+        A result that contradicts the rules is never a refusal. Nothing refuses a case that the
+        author `vouched` for. A crash is left for the checks to report.
+        """
+        subject, by_rules = self.subject, True
+        try:
+            if subject.primitive:
+                operands, fields, _ = subject.prepare(case.copy())
+                by_rules = False
+                subject.run_unguarded(operands, fields)
+                excuses = (DTypeError,) if case.incidental else ()
+            by_rules = False
+            subject.call(case)
+        except Exception as error:
+            if isinstance(error, NoKernelError) and not subject.primitive:
+                raise Skip(f"it calls an operator that has no kernel ({error})") from None
+            ruled_out = by_rules and isinstance(error, OpError) and not vouched
+            if ruled_out or isinstance(error, excuses):
+                raise _Refused(error, by_rules=by_rules) from None
+        else:
+            self.found.working.append(case)
+        self.found.valid.append(case)
+
+
+def _as_inputs(inputs: Any) -> tuple[Any, ...]:
+    if not isinstance(inputs, tuple | list):
+        raise TypeError(f"the inputs must be a tuple or a list, got {type(inputs).__name__}")
+    return tuple(np.asarray(x) if isinstance(x, np.generic) else x for x in inputs)
+
+
+def _with_setting(subject: Subject, case: Case, knob: Knob, setting: Setting) -> Case | None:
+    """A sample with a choice or a dtype: the sample itself if it has it, None if it cannot."""
+    if knob.kind == "field" and all(knob.name != each.name for each in subject.op.inputs):
+        value = case.fields.get(knob.name, subject.signature.parameters[knob.name].default)
+        changed = replace(case, fields={**case.fields, knob.name: setting.value})
+        return case if repr(value) == repr(setting.value) else changed
+    if knob.kind != "dtype":
+        return case
+    names = next(names for names, _ in dtype_groups(subject.op) if names[0] == knob.name)
+    arrays, dtype = case.arrays, setting.value
+    group = [i for i, owner in enumerate(case.owners) if subject.input_at(owner).name in names]
+    if all(arrays[i].dtype == dtype for i in group):
+        return case if group else None
+    # Another kind of number may mean something else, so only the precision changes.
+    alike = [i for i in group if arrays[i].dtype.kind == dtype.kind]
+    if all(arrays[i].dtype == dtype for i in alike):
+        return None
+    cast = [array.astype(dtype) if i in alike else array for i, array in enumerate(arrays)]
+    kept = all(np.allclose(cast[i], arrays[i], rtol=1e-2, equal_nan=True) for i in alike)
+    return case.with_arrays(cast) if kept else None
