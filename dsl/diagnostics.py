@@ -78,14 +78,14 @@ class Diagnostic:
         return "error" if self.code.startswith("E") else "warning"
 
 
-def closest(name: object, known: Iterable[str]) -> str | None:
+def closest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is most likely a misspelling of."""
     by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}
-    matches = difflib.get_close_matches(str(name)[:100].lower(), by_lower_case, n=1, cutoff=0.65)
+    matches = difflib.get_close_matches(name[:100].lower(), by_lower_case, n=1, cutoff=0.65)
     return by_lower_case[matches[0]] if matches else None
 
 
-def suggest(name: object, known: Iterable[str], otherwise: str | None = None) -> str:
+def suggest(name: str, known: Iterable[str], otherwise: str | None = None) -> str:
     """Help for an unknown name: the closest known one, else `otherwise`, else all of them."""
     known = list(known)
     if match := closest(name, known):

@@ -56,16 +56,21 @@ def loads(text: str) -> Registry:
             f"{FORMAT_VERSION} that this opdsl reads; upgrade opdsl"
         )
     try:
-        return Registry(
+        registry = Registry(
             ops={name: _decoder(Operator)(op) for name, op in data["ops"].items()},
             groups=tuple(map(_decoder(Group), data["groups"])),
             structs={name: _decoder(Struct)(each) for name, each in data["structs"].items()},
             sources={},
         )
+        for op in registry.ops.values():
+            for param in op.dialect.params if op.dialect else ():
+                if param.struct not in registry.structs:
+                    raise KeyError(param.struct)
     except KeyError as error:
         raise RegistryError(f"the registry is damaged: {error} is missing") from None
     except (AttributeError, TypeError, ValueError, RecursionError) as error:
         raise RegistryError(f"the registry is damaged: {error}") from None
+    return registry
 
 
 @cache

@@ -42,6 +42,10 @@ class Call:
     def _argument(self, position: int, keyword: str) -> Any:
         return self.args[position] if position < len(self.args) else self.keywords.get(keyword)
 
+    @property
+    def name(self) -> Any:
+        return self._argument(0, "name")
+
     def __repr__(self) -> str:
         keywords = (f"{key}={value!r}" for key, value in self.keywords.items())
         return f"{self.function}({', '.join([*map(repr, self.args), *keywords])})"
@@ -80,8 +84,6 @@ class Field(Call):
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__("Field", args, keywords)
-
-    name = property(lambda self: self._argument(0, "name"))
 
 
 class Pdef(Call):
@@ -140,7 +142,7 @@ def camel2underscore(name: str) -> str:
 
 def python_name(declaration: Call) -> str:
     """The name of the function that a well-formed declaration makes."""
-    name: str = declaration._argument(0, "name")
+    name: str = declaration.name
     default = camel2underscore(name) if declaration.function == "decl_opr" else name
     pyname = declaration.keywords.get("pyname")
     return pyname if isinstance(pyname, str) else default

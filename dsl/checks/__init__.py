@@ -68,7 +68,7 @@ def check(
     )
     declared_names = {op.declared_name: op.name for op in visible}
     linked = {each: each.link(scope, declared_names) for each in declarations}
-    if specs and not declarations and not pdefs and not report.count:
+    if specs and not declarations and not pdefs and report.empty:
         message, help = "the specs declare nothing", "call decl_opr or decl_raw_opr"
         report.add(Diagnostic(Problem.NOTHING_DECLARED, message, specs[0].start.span()[0], help))
     ops = {name: linked[declaration] for name, declaration in accepted.items()}

@@ -41,7 +41,7 @@ def c_value(given: Given, name: str, type: str, constants: Mapping[str, Constant
         if isinstance(value, str) and (key := value.removeprefix("DTypeEnum::").lower()) in _DTYPES:
             return _DTYPES[key]
         known = [f"DTypeEnum::{name.capitalize()}" for name in _DTYPES]
-        help = suggest(value, known, "write it like 'DTypeEnum::Float32'")
+        help = suggest(shown(value).strip("'"), known, "write it like 'DTypeEnum::Float32'")
     elif type == "bool":
         if isinstance(value, int) and value in (0, 1):
             return bool(value)

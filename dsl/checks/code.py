@@ -186,7 +186,10 @@ class Scope:
 
     def _check_call(self, snippet: Snippet, call: ast.Call, name: str) -> None:
         if name not in self._signatures:
-            self._signatures[name] = _signature(self.operators[name], name)
+            try:
+                self._signatures[name] = _signature(self.operators[name], name)
+            except ValueError:  # a parameter's name or place is wrong, and has been reported
+                return
         signature = self._signatures[name]
         keywords = [each.arg for each in call.keywords]
         spread = None in keywords or any(isinstance(each, ast.Starred) for each in call.args)

@@ -51,13 +51,13 @@ class Reading:
 
     def fields(self, op: Operator) -> tuple[Field, ...]:
         """The structs' fields, which kernels, shape rules and formulas get as they do a Field."""
-        hidden = {each.name for each in op.parameters}
+        own = {each.name for each in op.fields}
         return tuple(
             {
                 field.name: Field(field.name, python_type(struct, field), op.location)
                 for struct in (self.structs[param.struct] for param in self.record.params)
                 for field in struct.fields
-                if field.name not in hidden
+                if field.name not in own
             }.values()
         )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..diagnostics import Problem, counted
 from ..model import Formula, Operator
 from . import prose
-from .arguments import Arguments, Given, Refused, read_all
+from .arguments import Arguments, Given, Refused, read_all, shown
 from .code import Scope, Snippet, calls
 from .interface import check_output_count, input_names, output_count
 from .names import reserved
@@ -52,7 +52,7 @@ class _Reader:
         self.arrays += ["result"] * (lone and "result" not in self.arrays)
         self.names = [
             *self.arrays,
-            *(each.name for each in op.fields),
+            *(each.name for each in op.fields if all(each.name != it.name for it in op.inputs)),
             "grad",
             "grads",
             *self.named,
@@ -84,7 +84,7 @@ class _Reader:
             return Formula(inputs, None, note=note)
         if not isinstance(given.value, str):
             raise given.mistyped("a formula in a string, or None")
-        snippet = Snippet(given, f"the formula for {key.value!r}", "eval")
+        snippet = Snippet(given, f"the formula for {shown(key.value)}", "eval")
         if not self.arguments.sound("inputs", "params", "returns", "outputs"):
             raise Refused
         self._check_form(snippet, inputs)

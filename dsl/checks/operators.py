@@ -71,19 +71,24 @@ class Declaration:
         self.file = spec.source.file
         self.structs = structs
         raw = call.function == "decl_raw_opr"
-        name = call.args[0] if call.args else call.keywords.get("name")
-        subject = f"operator {shown(name)}" if isinstance(name, str) else ""
+        subject = f"operator {shown(call.name)}" if isinstance(call.name, str) else ""
         escaped = dialect.is_dialect_file(self.file)
         self.arguments = Arguments(call, _FORMS[call.function], report, subject, spec, escaped)
         self.named: Given | None = None
-        self.op = self._read_rules(self._read_interface(group, raw))
+        op, struct_params = self._read_interface(group, raw)
+        self.body = self.arguments.read("body", lambda it: Snippet(it, "the body", "exec"), None)
+        self.dialect = dialect.read(
+            op, self.arguments, self.body, struct_params, structs, self.file
+        )
+        self.op = self._read_rules(replace(op, dialect=self.dialect.record) if self.dialect else op)
 
     @property
     def sound(self) -> bool:
         """Whether calls of the operator can be judged."""
-        return self.arguments.sound("inputs", "params", "variants") and self._valid_signature
+        return self.arguments.sound("inputs", "params", "variants")
 
-    def _read_interface(self, group: str, raw: bool) -> Operator:
+    def _read_names(self, raw: bool) -> tuple[str, str]:
+        """The function's name, and the declared one."""
         arguments = self.arguments
         name = declared_name = ""
         with suppress(Refused):
@@ -95,8 +100,11 @@ class Declaration:
             identifier(self.named, "operator", name)
             if name == "params":
                 reserved(self.named, "an operator", name, "that module holds the package's structs")
+        return name, declared_name
 
-        findings = arguments.report.count
+    def _read_interface(self, group: str, raw: bool) -> tuple[Operator, list[StructParam]]:
+        arguments = self.arguments
+        name, declared_name = self._read_names(raw)
         parameters = Namespace()
         inputs: tuple[Input, ...] = ()
         with suppress(Refused):
@@ -114,15 +122,9 @@ class Declaration:
             arguments.read("returns", read_outputs, ()),
         )
         self._check_positional_fields(op)
-        self._valid_signature = arguments.report.count == findings
         if arguments.has("shape_only") or arguments.has("domain"):
             op = replace(op, inputs=annotate_inputs(arguments, op))
-        self.body = arguments.read("body", lambda given: Snippet(given, "the body", "exec"), None)
-        struct_params = [each for each in params if isinstance(each, StructParam)]
-        self.dialect = dialect.read(
-            op, arguments, self.body, struct_params, self.structs, self.file
-        )
-        return replace(op, dialect=self.dialect.record) if self.dialect else op
+        return op, [each for each in params if isinstance(each, StructParam)]
 
     def _read_params(self, given: Given, parameters: Namespace) -> tuple[Field | StructParam, ...]:
         def read(item: Given) -> Field | StructParam:

@@ -43,7 +43,6 @@ class Report:
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}  # by the file name that their code carries
-        self.count = 0  # repeats too
         self._findings: dict[Diagnostic, Diagnostic] = {}
         self._comparisons_left = 200_000
         self._skipped: set[str] = set()
@@ -53,8 +52,11 @@ class Report:
     def add(self, diagnostic: Diagnostic, subject: str = "") -> None:
         """One mistake is reported once, however many declarations share it."""
         message = f"{subject}: {diagnostic.message}" if subject else diagnostic.message
-        self.count += 1
         self._findings.setdefault(diagnostic, replace(diagnostic, message=message))
+
+    @property
+    def empty(self) -> bool:
+        return not self._findings
 
     def close(self) -> list[Diagnostic]:
         """Lets go of the syntax trees, and gives the findings in the order of their places."""

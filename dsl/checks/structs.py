@@ -93,8 +93,7 @@ class Structs:
         return given.unknown("struct", given.value, known, "declare it with pdef in this build")
 
     def _draft(self, call: Pdef, spec: Site, names: Namespace) -> _Draft:
-        declared = call.args[0] if call.args else call.keywords.get("name", "")
-        subject = f"struct {shown(str(declared))}"
+        subject = f"struct {shown(call.name)}" if isinstance(call.name, str) else ""
         arguments = Arguments(call, _FORMS["pdef"], self._report, subject, spec, True)
         named, doc, _ = arguments.require("name", prose.documented)
         version = arguments.read("version", Given.natural, 0)
@@ -110,8 +109,10 @@ class Structs:
         ]
         draft = _Draft(Struct(name, named.location, doc, version, legacy), members)
         for method, member in members:
-            if "enum" in method and "name" in member:
-                draft.declared_enums.setdefault(str(member["name"].value), (method, member))
+            with suppress(Refused):
+                if "enum" in method:
+                    enum = member.require("name", lambda it: prose.documented(it).id.string())
+                    draft.declared_enums.setdefault(enum, (method, member))
         if names.claim(name, "a struct", named, names_file=True):
             self._drafts[name] = draft
         return draft
