@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from ..model import Constant, Enum, Field, Operator, Registry, Struct, StructField, Text, Type
 from . import source
 from .blocks import Block, Entry, blocks, escape, literal, series
-from .signature import OPTIONS, Parameter, struct_field_parameter
+from .signature import Parameter, option_names, struct_field_parameter
 
 _OPTIONS = {
     "name": "Labels the node in a graph.",
@@ -75,9 +75,8 @@ def _value(constant: Constant) -> str:
 
 
 def options(op: Operator) -> Iterator[Block]:
-    taken = {item.name for item in op.inputs}
-    for name in OPTIONS if op.dialect else ():
-        if name not in taken:
+    for name in option_names(op):
+        if name in _OPTIONS:
             yield Entry(literal(name), blocks(_OPTIONS[name]))
 
 

@@ -47,7 +47,7 @@ def describe(op: Operator, registry: Registry, *, inplace: bool = False) -> Docu
     opening, rest = _split(op.desc)
     signature = tuple(parameters(op, registry, inplace=inplace))
     content: dict[str, Iterable[Block]] = {
-        "Example": blocks(op.examples),
+        "Example": blocks(op.examples and _apart_from_prose(op.examples)),
         DESCRIPTION: blocks(rest, *sections.effects(op)),
         "Inputs": arguments.inputs(op, signature),
         "Fields": arguments.fields(op, signature, registry),
@@ -118,6 +118,15 @@ def show(op: Operator, registry: Registry, package: str) -> str:
 def _sections(content: dict[str, Iterable[Block]]) -> tuple[Section, ...]:
     found = (Section(title, tuple(body)) for title, body in content.items())
     return tuple(section for section in found if section.blocks)
+
+
+def _apart_from_prose(examples: Text) -> Text:
+    """A doctest may follow a line of prose directly, but reStructuredText needs a blank line."""
+    paragraphs = (
+        part if part.lstrip().startswith(">>>") else re.sub(r"\n(?= *>>>)", "\n\n", part, count=1)
+        for part in examples.value.split("\n\n")
+    )
+    return replace(examples, value="\n\n".join(paragraphs))
 
 
 def _split(text: Text | None) -> tuple[Text | None, Text | None]:

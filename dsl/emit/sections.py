@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 
+from ..checks.operators import UTILITY
 from ..model import (
     Formula,
     Kernel,
@@ -15,6 +17,7 @@ from ..model import (
 )
 from .blocks import Block, Entry, Listing, blocks, escape, literal, series
 
+_KERNEL_CALL = re.compile(r"_mgb\._(Opr|create_opr)\b")
 _FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "dask": "Dask"}
 
 
@@ -151,12 +154,12 @@ def effects(op: Operator) -> Iterator[str]:
 
 
 def frameworks(op: Operator, registry: Registry) -> tuple[Block, ...]:
-    if op.bound:
+    if op.bound or _calls_own_binding(op):
         return (
             Entry("Native", blocks("NumPy, tensors and graphs.")),
             Entry("Partly", blocks("PyTorch, JAX and Dask: a call that cannot work raises.")),
         )
-    if op.raw and op.body and (op.body.operators or not op.dialect):
+    if op.raw and op.body and not (op.dialect and _KERNEL_CALL.search(op.body.source)):
         called = [link(name, registry) for name in op.body.operators] or ["its body"]
         return blocks(
             f"Runs on NumPy, PyTorch, JAX and Dask as {series(called)} "
@@ -174,6 +177,11 @@ def frameworks(op: Operator, registry: Registry) -> tuple[Block, ...]:
         Entry(level, blocks(f"{series(names)}{remark}."))
         for (level, remark), names in served.items()
     )
+
+
+def _calls_own_binding(op: Operator) -> bool:
+    """Whether `op` is a utility operator whose body names the runtime's binding outright."""
+    return op.name in UTILITY and op.body is not None and "_mgb._Opr." in op.body.source
 
 
 def _shared_kernel(op: Operator) -> Kernel | None:

@@ -67,6 +67,7 @@ class Tracer:
         # Sphinx's own `getMessage` would put the generated file's name in front.
         message = logging.LogRecord.getMessage(record).strip().partition("\n")[0].rstrip(".")
         message = message.replace(f"{self._app.srcdir}/", "")
+        message = message[:1].lower() + message[1:]
         missing = getattr(record, "subtype", None) == "link"
         code = Problem.UNRESOLVED_REFERENCE if missing else Problem.MARKUP
         text = next((text for lines, text in page.texts if line in lines), None)
@@ -74,7 +75,7 @@ class Tracer:
             return Diagnostic(code, message, page.location, _HELP[code])
         quoted = re.search(r'"(.+?)"', message)
         location, width = self._find(text, page.lines[line - 1], quoted[1] if quoted else "")
-        return Diagnostic(code, message[:1].lower() + message[1:], location, _HELP[code], width)
+        return Diagnostic(code, message, location, _HELP[code], width)
 
     def _find(self, text: Text, line: str, culprit: str) -> tuple[Location, int]:
         """Where a line of `text` is in its spec, and then the culprit at or after that.

@@ -47,7 +47,7 @@ class Prose(SphinxDirective):
     def run(self) -> list[nodes.Node]:
         text = nodes.container(classes=["opdsl-text", *self.options.get("class", ())])
         self.set_source_info(text)
-        with confined(self):
+        with confined(self.state.document):
             try:
                 text += self.parse_content_to_nodes(allow_section_headings=True)
             except Exception as error:  # such as lists nested past Python's recursion limit
@@ -62,9 +62,8 @@ class Prose(SphinxDirective):
 
 
 @contextmanager
-def confined(directive: SphinxDirective) -> Iterator[None]:
+def confined(document: nodes.document) -> Iterator[None]:
     """Parse with the harmless directives and roles only, and leave the reporting to the caller."""
-    document = directive.state.document
     before = document.reporter.stream, document.settings.file_insertion_enabled
     document.reporter.stream, document.settings.file_insertion_enabled = None, False
     try:

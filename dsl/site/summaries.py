@@ -7,6 +7,7 @@ to the operator's own page.
 
 from __future__ import annotations
 
+import copy
 import html
 import posixpath
 from typing import ClassVar
@@ -37,14 +38,19 @@ class Summaries(SphinxDirective):
 
     def run(self) -> list[nodes.Node]:
         folder = posixpath.normpath(f"{self.env.docname}/../{self.arguments[0]}")
-        with confined(self):
-            intro = self._html(self.options.get("intro", ""))
-            lines = (line.partition(" ") for line in self.content)
-            rows = [(f"{folder}/{name}", self._html(summary)) for name, _, summary in lines]
-        return [nodes.container(classes=["no-search"], opdsl_table=(intro, rows))]
+        # A scratch document, or this page would have to resolve the summaries' footnotes.
+        memo = copy.copy(self.state.memo)
+        memo.document = nodes.document(self.state.document.settings, self.state.document.reporter)
 
-    def _html(self, markup: str) -> str:
-        return "".join(map(_inline_html, self.parse_inline(markup, lineno=self.lineno)[0]))
+        def to_html(markup: str) -> str:
+            parsed, _ = self.state.inliner.parse(markup, self.lineno, memo, memo.document)
+            return "".join(map(_inline_html, parsed))
+
+        with confined(memo.document):
+            intro = to_html(self.options.get("intro", ""))
+            lines = (line.partition(" ") for line in self.content)
+            rows = [(f"{folder}/{name}", to_html(summary)) for name, _, summary in lines]
+        return [nodes.container(classes=["no-search"], opdsl_table=(intro, rows))]
 
 
 def _inline_html(node: nodes.Node) -> str:
