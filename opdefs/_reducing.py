@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
-from _precision import cast, dtype_of
+from _precision import NUMBER, cast, dtype_of
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from opdsl.dsl import Field
+from opdsl.dsl import Doc, Field, decl_opr
 from opdsl.runtime.dtypes import kind
+from opdsl.runtime.frameworks import numpy_dtype
 from opdsl.runtime.shapes import known
 
 Axes = int | tuple[int, ...] | None
@@ -74,7 +75,27 @@ def accumulate(function, x, dtype, xp):
 
     Integers wrap alike whether signed or not, and PyTorch can only add up the signed ones.
     """
-    dtype = accumulator(dtype_of(x), dtype=dtype)
+    dtype = accumulator(dtype_of(x), dtype=None) if dtype is None else np.dtype(numpy_dtype(dtype))
     x = cast(x, dtype, xp) if kind(dtype) in "fc" or kind(dtype_of(x)) == "f" else x
     wide = np.dtype("int64") if kind(dtype) in "iu" else np.promote_types(dtype, "float32")
     return cast(function(cast(x, wide, xp)), dtype, xp)
+
+
+def reduction(name, desc, **keywords):
+    defaults = {
+        "inputs": [Doc("x", "The values to reduce.")],
+        "params": [AXIS, KEEPDIMS],
+        "shape": reduced_shape,
+        "dtypes": NUMBER,
+    }
+    decl_opr(name, desc=desc, **defaults | keywords)
+
+
+def standard(name):
+    """The standard's function of this name, as a kernel."""
+    return lambda x, *, xp, **fields: getattr(xp, name)(x, **fields)
+
+
+def direct(ufunc):
+    """NumPy's own reduction, without the Python wrappers that cost as much again."""
+    return lambda x, *, axis, keepdims: ufunc.reduce(x, axis, keepdims=keepdims)

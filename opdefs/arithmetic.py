@@ -118,7 +118,7 @@ elementwise(
     "pow",
     """Raise to a power, as ``x1 ** x2`` does: :math:`x_1^{x_2}`.
 
-    For integers, the exponent must not be negative.
+    An integer to a negative integer power is an error in NumPy, and undefined on other backends.
     """,
     inputs=[Doc("x1", "The base."), Doc("x2", "The exponent.")],
     grad={

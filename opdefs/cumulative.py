@@ -5,9 +5,10 @@ Sums and products that keep every partial result along an axis.
 
 from typing import Literal
 
+from _cases import cases, on
 from _precision import NUMBER
 from _reducing import DTYPE, accumulate, accumulator, same_shape
-from numpy.lib.array_utils import normalize_axis_index
+from _sizes import replaced, size_along
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
 
@@ -16,8 +17,7 @@ def running_shape(x, *, axis, dtype, include_initial):
     """The shape of ``x``. ``include_initial`` adds one to the size along ``axis``."""
     if axis is None and len(x) != 1:
         raise ValueError(f"x has shape {x}, so it needs an axis")
-    axis = normalize_axis_index(axis or 0, len(x))
-    return (*x[:axis], x[axis] + int(include_initial), *x[axis + 1 :])
+    return replaced(x, axis or 0, size_along(x, axis or 0) + int(include_initial))
 
 
 def running(name, desc, **keywords):
@@ -100,11 +100,6 @@ def recurrence(a, b, *, axis, step, xp):
         step *= 2
 
 
-def recurrences(rng):
-    for shape, axis, step in [((5,), 0, 1), ((2, 6), -1, -1), ((3, 2), 0, -1), ((0,), 0, 1)]:
-        yield [rng.normal(size=shape), rng.normal(size=shape)], {"axis": axis, "step": step}
-
-
 decl_opr(
     "Shift",
     pyname="_shift",
@@ -130,7 +125,9 @@ decl_opr(
         "a": "_adjoint(a, grad, axis, step) * _shift(result, axis=axis, step=step)",
         "b": "_adjoint(a, grad, axis, step)",
     },
-    samples=recurrences,
+    samples=cases(
+        on((5,), (5,)), on((2, 6), (2, 6), step=-1), on((3, 2), (3, 2), axis=0), on((0,), (0,))
+    ),
 )
 
 decl_raw_opr(

@@ -9,6 +9,7 @@ import math
 from typing import Literal
 
 import numpy as np
+from _cases import cases, on
 from _precision import widened
 from _reducing import AXIS, KEEPDIMS, Axes, axes_of, broadcasts_to, reduced_shape, same_shape
 
@@ -137,15 +138,6 @@ def layer_norm_shape(x, weight, bias, *, axis, eps):
     return same_shape(x, axis=axis)
 
 
-def layers(rng):
-    x, weight, bias = rng.normal(size=(2, 3, 4)), rng.normal(size=4), rng.normal(size=4)
-    yield [x, weight, bias], {}
-    yield [x, None, None], {"axis": 1, "eps": 0.1}
-    yield [x, rng.normal(size=(3, 4)), None], {"axis": (1, 2)}
-    yield [x[0, 0], None, bias], {}
-    yield [x[:0], weight, bias], {}
-
-
 decl_opr(
     "layer_norm",
     desc=r"""Standardize features to mean zero and variance one, then scale and shift them.
@@ -169,7 +161,13 @@ decl_opr(
         "weight": "grad * layer_norm(x, axis=axis, eps=eps)",
         "bias": "grad",
     },
-    samples=layers,
+    samples=cases(
+        on((2, 3, 4), (4,), (4,)),
+        on((2, 3, 4), None, None, axis=1, eps=0.1),
+        on((2, 3, 4), (3, 4), None, axis=(1, 2)),
+        on((4,), None, (4,)),
+        on((0, 4), (4,), (4,)),
+    ),
     examples="""
     >>> layer_norm(np.array([[1.0, 3.0], [10.0, 50.0]]), eps=0)
     array([[-1.,  1.],
@@ -182,9 +180,11 @@ decl_raw_opr(
     "_layer_norm_backward",
     inputs=["grad", "x", "axis", "eps"],
     body=[
+        "x = astype(x, 'float32') if x.dtype.itemsize == 2 else x",
         "y = layer_norm(x, axis=axis, eps=eps)",
-        "along = mean(grad, axis=axis, keepdims=True) + y * mean(grad * y, axis=axis, keepdims=True)",
-        "output = (grad - along) / sqrt(var(x, axis=axis, keepdims=True) + eps)",
+        "centred = grad - mean(grad, axis=axis, keepdims=True)",
+        "across = centred - y * mean(grad * y, axis=axis, keepdims=True)",
+        "output = across / sqrt(var(x, axis=axis, keepdims=True) + eps)",
     ],
 )
 
@@ -235,15 +235,6 @@ def loss_shape(logits, labels, *, axis, reduction):
     return needed if reduction == "none" else ()
 
 
-def batches(rng):
-    logits, labels = rng.normal(size=(4, 3)), rng.integers(3, size=4)
-    for reduction in ("mean", "sum", "none"):
-        yield [logits, labels], {"reduction": reduction}
-    yield [logits[0], np.array(2)], {}
-    yield [logits[:0], labels[:0]], {"reduction": "sum"}
-    yield [rng.normal(size=(2, 3, 4)), rng.integers(3, size=(2, 4))], {"axis": 1}
-
-
 decl_opr(
     "cross_entropy",
     desc=r"""The loss of a classifier: how unlikely its scores make the true class.
@@ -280,7 +271,13 @@ decl_opr(
         "logits": "_cross_entropy_backward(grad, logits, labels, axis, reduction)",
         "labels": None,
     },
-    samples=batches,
+    samples=cases(
+        on((4, 3), np.array([2, 0, 1, 1])),
+        on((4, 3), np.array([2, 0, 1, 1]), reduction="none"),
+        on((2, 3, 2), np.array([[0, 2], [1, 1]]), axis=1, reduction="sum"),
+        on((3,), np.array(2)),
+        on((0, 3), np.zeros(0, int), reduction="sum"),
+    ),
     examples="""
     >>> logits = np.array([[0.0, 0.0], [0.0, 100.0]])
     >>> cross_entropy(logits, np.array([0, 1]), reduction="none")
@@ -313,5 +310,5 @@ decl_opr(
     dtypes={"labels": "integral", "like": "real floating"},
     out_dtype="like",
     grad={"labels": None},
-    samples=lambda rng: [([rng.integers(3, size=4), np.zeros((4, 3))], {})],
+    samples=cases(on(np.array([2, 0, 1, 1]), (4, 3))),
 )

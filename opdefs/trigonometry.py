@@ -155,7 +155,7 @@ floating(
 floating(
     "acosh",
     r"The inverse hyperbolic cosine, :math:`\ln(x + \sqrt{x^2 - 1})` for :math:`x \ge 1`.",
-    grad={"x": Doc("grad / sqrt((x - 1) * (x + 1))", "Infinite at 1.")},
+    grad={"x": Doc("grad / sqrt(x * x - 1)", "Infinite at 1.")},
     domain={"x": (1.1, 4)},
     examples="""
     >>> acosh(np.array([1.0, 1.25]))
