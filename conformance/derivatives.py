@@ -135,7 +135,7 @@ def _differentiate(
 def _why_missing(error: Exception) -> str:
     """The reason for a gradient that is not offered. One that is broken raises again."""
     if match := _MISSING_FORMULA.search(str(error)):
-        return f"{match[1]} has no gradient formula{str(error)[match.end() :]}"
+        return f"{match[1]} lacks a gradient formula"
     if isinstance(error, NoKernelError) or "gradients of complex values" in str(error):
         return str(error)
     raise error

@@ -14,7 +14,7 @@ from ..runtime.eager import NDArray
 from ..runtime.shapes import ArrayType, may_equal
 from .case import Case
 from .subject import Subject, arrays_in
-from .verdicts import Failure, Inapplicable, Inconclusive, expect_same, explain
+from .verdicts import Failure, Inapplicable, Inconclusive, Skip, expect_same, explain
 
 _SLICES = 6
 
@@ -30,7 +30,7 @@ def _reversed(array: NDArray) -> NDArray:
     return np.flip(np.flip(array).copy()) if array.ndim else array.copy()
 
 
-LAYOUTS: dict[str, Callable[[NDArray], NDArray]] = {
+_LAYOUTS: dict[str, Callable[[NDArray], NDArray]] = {
     "transposed": lambda array: array.copy(order="F"),
     "strided": _strided,
     "reversed": _reversed,
@@ -112,8 +112,8 @@ def aliasing(subject: Subject, case: Case) -> None:
     """The kernel's results share memory with no input, or as a view with the first alone."""
     if not case.arrays:
         raise Inapplicable("it takes no array")
-    for lay_out in (np.copy, LAYOUTS["transposed"]):
-        operands, fields, _ = subject.prepare(case.with_arrays(map(lay_out, case.arrays)))
+    for arrays in (case.copy().arrays, subject.transposed(case)):
+        operands, fields, _ = subject.prepare(case.with_arrays(arrays))
         results = subject.run_unguarded(operands, fields)
         for position, operand in list(enumerate(operands))[subject.op.view :]:
             if operand is not None and any(np.shares_memory(operand, y) for y in results):
@@ -127,9 +127,15 @@ def layout(subject: Subject, case: Case) -> None:
     if not case.arrays:
         raise Inapplicable("it takes no array")
     expected = subject.reference(case)
-    for name, lay_out in LAYOUTS.items():
+    for name, lay_out in _LAYOUTS.items():
         for arrays in _each_then_all(lay_out, case.copy().arrays):
-            expect_same(f"with {name} inputs", subject.call(case, arrays), expected, arrays)
+            try:
+                found = subject.call(case, arrays)
+            except Exception as error:
+                if subject.op.view and isinstance(error, ValueError):
+                    raise Skip("it refuses some layouts, of which no view can be made") from error
+                raise Failure(f"with {name} inputs it raised {explain(error)}") from error
+            expect_same(f"with {name} inputs", found, expected, arrays)
 
 
 def _each_then_all(

@@ -10,15 +10,10 @@ from ..runtime import Graph, ShapeError, Var, dispatch
 from ..runtime.shapes import is_static
 from . import derivatives
 from .case import Case
-from .eager import LAYOUTS, expect_types
+from .eager import expect_types
 from .subject import Subject
 from .verdicts import Inapplicable, Skip, expect_same
 
-# The runtime's refusals that follow from a declaration, and so are no fault.
-_LIMITS = {
-    "declares no shape": "a kernel with no shape rule runs only eagerly",
-    "not known until the graph runs": "it needs to know the sizes of its inputs",
-}
 _SIZES = {True: "known", False: "unknown"}
 
 
@@ -26,7 +21,7 @@ def inference(subject: Subject, case: Case) -> None:
     """A graph infers the shapes and dtypes that the call returns, whichever sizes it knows."""
     results = subject.call(case)
     for known, sizes in _SIZES.items():
-        with _within_limits():
+        with _within_limits(known):
             _, _, outputs = _trace(subject, case, known=known)
         expect_types(f"a graph with {sizes} sizes", [*map(dispatch.type_of, outputs)], results)
 
@@ -39,15 +34,15 @@ def compiled(subject: Subject, case: Case) -> None:
     except Exception:  # that is for the gradient's own check to report
         derivative = None
     for known, sizes in _SIZES.items():
-        with _within_limits():
+        with _within_limits(known):
             graph, inputs, outputs = _trace(subject, case, known=known)
         function = graph.compile(outputs)
         # The second run reuses the first one's buffers.
-        for arrays in (case.copy().arrays, [*map(LAYOUTS["transposed"], case.arrays)]):
+        for arrays in (case.copy().arrays, subject.transposed(case)):
             expect_same(f"compiled with {sizes} sizes", function(*arrays), expected, case.arrays)
         if derivative and derivative.positions:
             wrt = [inputs[position] for position in derivative.positions]
-            with _within_limits():
+            with _within_limits(known):
                 gradients = derivatives.weighted_gradients(outputs, derivative.weights, wrt)
             found = graph.compile(gradients)(*case.copy().arrays)
             what = f"the gradient compiled with {sizes} sizes"
@@ -57,7 +52,7 @@ def compiled(subject: Subject, case: Case) -> None:
 def why_shapeless(subject: Subject, case: Case) -> str | None:
     """Why a transform that needs the results' shapes in advance may refuse this case."""
     try:
-        with _within_limits():
+        with _within_limits(known=True):
             _, _, outputs = _trace(subject, case, known=True)
     except Skip as skip:
         return str(skip)
@@ -81,11 +76,15 @@ def _trace(subject: Subject, case: Case, *, known: bool) -> tuple[Graph, list[Va
 
 
 @contextmanager
-def _within_limits() -> Iterator[None]:
+def _within_limits(known: bool) -> Iterator[None]:
+    """Turn the refusals that follow from a declaration, and so are no fault, into skips."""
     try:
         yield
     except ShapeError as error:
-        for sign, reason in _LIMITS.items():
-            if sign in str(error):
-                raise Skip(reason) from error
+        if "declares no shape" in str(error):
+            raise Skip("a kernel with no shape rule runs only eagerly") from error
+        if not known:
+            raise Skip("it needs to know the sizes of its inputs") from error
+        if "not known" in str(error):
+            raise Skip("it needs a size that depends on the data") from error
         raise

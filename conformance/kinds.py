@@ -60,7 +60,7 @@ def _on(backend: str, name: str, depth: Tier) -> Kind:
     """A framework is imported only when one of its checks runs."""
 
     def run(subject: Subject, case: Case) -> None:
-        importlib.import_module(f".on_{backend}", __package__).FRAMEWORK.check(name, subject, case)
+        importlib.import_module(f".on_{backend}", __package__).CHECKS(subject, case).run(name)
 
     return Kind(f"{backend}.{name}", run, depth, lambda op: op.inputs)
 

@@ -134,6 +134,8 @@ def dtype_settings(names: tuple[str, ...], accepts: tuple[str, ...] | None) -> I
 def _shape_settings(op: model.Operator, *, several: bool) -> Iterator[Setting]:
     """Each value gives the inputs their leading dimensions; the last serves all further inputs."""
     free = not isinstance(op.shape, str | model.Signature)
+    if isinstance(op.shape, model.Signature):
+        yield Setting([(2,)], "one leading dimension")
     yield Setting([(2, 3)], "two dimensions")
     yield Setting([(64,) if op.shape == "elementwise" else (5,)], "one dimension")
     yield Setting([(3, 2, 4)], "three dimensions")

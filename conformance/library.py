@@ -125,7 +125,7 @@ class Library:
 
     def _samples(self, op: model.Operator) -> Samples | None:
         if op.samples is None:
-            return UTILITY_SAMPLES.get(op.name) if op.bound else None
+            return UTILITY_SAMPLES.get(op.name) if self.subject(op).utility else None
         file, prefix = op.samples.file, f"{self._package.__name__}._samples"
         if file not in self._callables:
             self._callables[file] = evaluate.callables(self._copies, file, module_prefix=prefix)
@@ -179,7 +179,7 @@ class Check:
                     if passed and case.tier > self._kind.depth:
                         break
                     try:
-                        self._kind.run(subject, case)
+                        self._try(subject, case)
                         passed = True
                     except Skip as skip:
                         skips.append(skip)
@@ -194,6 +194,16 @@ class Check:
         except Exception as error:
             return Outcome("failed", failure=self._failure(error, case)), error
         return _summarise(skips, passed=passed), None
+
+    def _try(self, subject: Subject, case: Case) -> None:
+        try:
+            self._kind.run(subject, case)
+        except (Failure, Skip):
+            raise
+        except Exception as error:
+            if case.incidental:  # no wrong answer, and nothing promised that it would work
+                raise Inconclusive(f"it refuses {case.arrays[0].dtype}") from error
+            raise
 
     def _cases(self, skips: list[Skip]) -> list[Case]:
         if self._kind is EXAMPLES:

@@ -16,6 +16,7 @@ from ..runtime import dispatch, eager, rules
 from ..runtime.eager import NDArray
 from ..runtime.operator import Operator, operator_of
 from ..runtime.shapes import ArrayType
+from ..runtime.utility import BINDINGS
 from .case import Case, leaves
 from .verdicts import Failure, Inapplicable, Skip, expect_same
 
@@ -48,6 +49,13 @@ class Subject:
         op = self.op
         return None if op.raw or op.bound or op.dialect else operator_of(self.function)
 
+    @property
+    def utility(self) -> bool:
+        """Whether it is one of the runtime's own, bound to the declaration or called by its body."""
+        op = self.op
+        inputs = tuple(each.name for each in op.inputs)
+        return op.bound or bool(op.dialect and BINDINGS.get(op.name, [None])[0] == inputs)
+
     def input_at(self, position: int) -> model.Input:
         return self.op.inputs[min(position, len(self.op.inputs) - 1)]
 
@@ -67,6 +75,14 @@ class Subject:
             except Failure:
                 raise Skip("it has a side effect, and each call gives other results") from None
         return results
+
+    def transposed(self, case: Case) -> list[NDArray]:
+        """The case's arrays in column order, unless it refuses them as the layout check reports."""
+        try:
+            self.call(case, [array.copy(order="F") for array in case.arrays])
+        except Exception:
+            return case.copy().arrays
+        return [array.copy(order="F") for array in case.arrays]
 
     def prepare(self, case: Case) -> KernelCall:
         """Apply the declared rules, which raise if they refuse the case."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..runtime.errors import DTypeError, NoKernelError, OpError
 from .case import Case, Tier
-from .knobs import CORE, SHAPES, Knob, Setting, dtype_groups, knobs
+from .knobs import SHAPES, Knob, Setting, dtype_groups, knobs
 from .recipes import Recipe, cook
 from .subject import Subject
 from .verdicts import Skip, explain
@@ -30,7 +30,7 @@ _REFUSALS = (
 )
 _CENTRAL_SAMPLES = 4
 _COMBINATIONS = 16
-_ADVICE = "give it `samples`, or say more in `shape`, `dtypes` and `domain`"
+_ADVICE = "give it `samples`, or declare more: `shape`, `dtypes`, `domain`, a raw input's type"
 
 
 @dataclass
@@ -141,7 +141,7 @@ class _Surveyor:
                 self.found.problems.append(f"no call works with {setting.label} ({refusal})")
             elif setting.promised:
                 self.found.gaps.append(f"no valid input was found with {setting.label}")
-            elif knob in (SHAPES, CORE) and setting.tier <= Tier.EDGE and not refusal.by_rules:
+            elif setting.edge and setting.tier is Tier.EDGE and not refusal.by_rules:
                 self.found.gaps.append(f"it refuses {setting.label}")
 
     def combinations(self) -> Iterator[Recipe]:

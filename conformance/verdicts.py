@@ -30,7 +30,11 @@ class Inapplicable(Inconclusive):
 
 
 def explain(error: BaseException) -> str:
-    return str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
+    """A framework's message may hold a whole traceback, so only its ends are kept."""
+    if isinstance(error, Failure):
+        return str(error)
+    lines = f"{type(error).__name__}: {error}".strip().splitlines()
+    return "\n".join(lines if len(lines) <= 8 else [*lines[:4], "...", *lines[-3:]])
 
 
 def coarsest(arrays: Sequence[NDArray]) -> np.finfo[Any]:
