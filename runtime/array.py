@@ -204,7 +204,7 @@ class ArrayBackend(dispatch.Backend, ABC):
         """Run the portable kernel on the operands themselves, so that its insides are recorded."""
         peer = next(operand for operand in operands if isinstance(operand, Array))
         given = dispatch.types_of(operands)
-        expected = rules.result_types(op, given, fields)
+        expected = rules.recalled_types(op, given, fields)
 
         def lift(value: Any, label: str) -> Array:
             if isinstance(value, Array):

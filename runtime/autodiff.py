@@ -16,7 +16,7 @@ from .eager import read_only
 from .errors import GradError, ShapeError
 from .formulas import Needs, fit, placeholder
 from .graph import GraphNode, Var, graph_of
-from .markers import expect_shape
+from .markers import NO_BROADCAST, expect_shape
 from .node import Node, Value, ancestors
 from .state import changed, state
 from .tensor import Leaf, Record, Saved, Tensor, wrap
@@ -142,7 +142,9 @@ class Pass(ABC):
             ]
 
     def fit(self, node: Node, position: int, edge: Value, gradient: Any) -> Any:
-        return fit(node.op, position, self.accept(node.op.name, gradient), self.like(edge))
+        op = node.op
+        unbroadcast = op.elementwise and edge.node.op is NO_BROADCAST
+        return fit(op, position, self.accept(op.name, gradient), self.like(edge), not unbroadcast)
 
 
 def _on_paths_from(wanted: Collection[Value], nodes: Sequence[Node]) -> dict[Node, Needs]:

@@ -25,6 +25,7 @@ class Backend(ABC):
     """One kind of array, and how operators run on it."""
 
     name: str
+    eager = False  # whether it runs NumPy kernels at once
 
     def type_of(self, array: Any) -> ArrayType:
         return ArrayType(array.shape, array.dtype)
@@ -32,6 +33,10 @@ class Backend(ABC):
     def canonical(self, dtype: DType) -> DType:
         """The dtype that stands in for `dtype` here."""
         return dtype
+
+    def scalar_type(self, value: Any) -> type | None:
+        """The type of the Python scalar that `value` is, or stands for while it is traced."""
+        return type(value) if type(value) in WEAK else None
 
     @abstractmethod
     def adopt(self, constant: np.ndarray[Any, Any], peer: Any) -> Any:
@@ -49,6 +54,12 @@ class Backend(ABC):
     ) -> Sequence[Any]:
         """Refuse the write, or give the inputs to compute it from."""
         raise ParamError(op.name, f"cannot write to a destination among {self.name} arrays")
+
+    def write_directly(
+        self, op: Operator, destinations: Sequence[Any], inputs: Sequence[Any]
+    ) -> bool:
+        """Compute straight into the destinations, if that is possible and certain to fit."""
+        return False
 
     def can_resize(self, destination: Any) -> bool:
         return False
@@ -90,6 +101,10 @@ def type_of(array: Any) -> ArrayType:
 
 def types_of(operands: Iterable[Any]) -> list[ArrayType | None]:
     return [None if operand is None else type_of(operand) for operand in operands]
+
+
+def is_eager(values: Iterable[Any]) -> bool:
+    return all(backend is None or backend.eager for backend in map(backend_of, values))
 
 
 def any_symbolic(args: Iterable[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -134,11 +149,15 @@ def apply(op: Operator, inputs: Sequence[Any], fields: dict[str, Any]) -> tuple[
 
 def prepare(op: Operator, backend: Backend, peer: Any, inputs: Sequence[Any]) -> list[Any]:
     """Turn each input into an array of the backend, in the dtype that the kernel expects."""
-    values = [_operand(op, position, value) for position, value in enumerate(inputs)]
-    given = [
-        None if value is None else type(value) if type(value) in WEAK else type_of(value).dtype
-        for value in values
-    ]
+    scalars = list(map(backend.scalar_type, inputs))
+    values = [x if scalars[i] else _operand(op, i, x) for i, x in enumerate(inputs)]
+    try:
+        given = [
+            None if value is None else scalar or type_of(value).dtype
+            for value, scalar in zip(values, scalars, strict=True)
+        ]
+    except DTypeError as error:
+        raise error._within(op.name) from None
     for position, target in enumerate(rules.operand_dtypes(op, given)):
         if target is None:
             continue
@@ -149,8 +168,10 @@ def prepare(op: Operator, backend: Backend, peer: Any, inputs: Sequence[Any]) ->
             except OverflowError:
                 problem = f"{op.label(position)} is {value}, which does not fit {target}"
                 raise DTypeError(op.name, problem) from None
+            if type(value) is np.ndarray and dtypes.wraps(value, constant):
+                raise DTypeError(op.name, f"{op.label(position)} does not fit {target}")
             values[position] = backend.adopt(constant, peer)
-        elif given[position] != target:
+        elif scalars[position] or given[position] != target:
             values[position] = backend.cast(value, target)
     return values
 
@@ -159,7 +180,7 @@ def _operand(op: Operator, position: int, value: Any) -> Any:
     if value is None:
         if op.optional[min(position, len(op.inputs) - 1)]:
             return None
-    elif type(value) in WEAK or backend_of(value) not in (None, backends[np.ndarray]):
+    elif backend_of(value) not in (None, backends[np.ndarray]):
         return value
     return as_numpy(op.name, op.label(position), value)
 
@@ -206,7 +227,10 @@ def write(
             got = type(destination).__name__
             raise ParamError(op.name, f"the destination must be an array, got {got}")
     backend, _ = choose(op.name, [*destinations, *inputs])
-    results = apply(op, backend.before_write(op, destinations, inputs, inplace=inplace), fields)
+    inputs = backend.before_write(op, destinations, inputs, inplace=inplace)
+    if backend.write_directly(op, destinations, inputs):
+        return
+    results = apply(op, inputs, fields)
     if len(results) != len(destinations):
         problem = f"needs {len(results)} destinations, got {len(destinations)}"
         raise ParamError(op.name, problem)

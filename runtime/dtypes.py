@@ -79,3 +79,9 @@ def can_store(result: DType, destination: DType) -> bool:
     """NumPy's ``same_kind`` casting."""
     same = kind(result) == kind(destination) == "f"
     return same or bool(np.can_cast(result, destination, "same_kind"))
+
+
+def wraps(array: np.ndarray[Any, Any], cast: np.ndarray[Any, Any]) -> bool:
+    """Whether integers changed in a cast to fewer bits, as JAX asks for without x64."""
+    narrowed = cast.dtype.kind in "iu" and cast.itemsize < array.itemsize
+    return narrowed and bool((array != cast).any())

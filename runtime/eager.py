@@ -50,9 +50,21 @@ def run(
     op: Operator, operands: Sequence[NDArray | None], fields: Mapping[str, Any]
 ) -> list[NDArray]:
     """Run the NumPy kernel on operands of the right dtypes, and hold it to the rules."""
-    given = [None if a is None else ArrayType(a.shape, a.dtype) for a in operands]
-    expected = rules.result_types(op, given, fields)
-    results = own_results(op, call_kernel(op, operands, fields), operands)
+    expected = rules.recalled_types(op, dispatch.types_of(operands), fields)
+    return settle(op, call_kernel(op, operands, fields), operands, fields, expected)
+
+
+def settle(
+    op: Operator,
+    returned: Any,
+    operands: Sequence[NDArray | None],
+    fields: Mapping[str, Any],
+    expected: Sequence[ArrayType] | None = None,
+) -> list[NDArray]:
+    """The checked results in what a kernel returned."""
+    given = dispatch.types_of(operands)
+    expected = expected or rules.recalled_types(op, given, fields)
+    results = own_results(op, returned, operands)
     found = [ArrayType(result.shape, result.dtype) for result in results]
     rules.check_results(op, found, expected, given, fields)
     return results
@@ -99,6 +111,7 @@ def check_writable(op: Operator, destinations: Sequence[NDArray]) -> None:
 
 class _NumPyBackend(dispatch.Backend):
     name = "NumPy"
+    eager = True
 
     def adopt(self, constant: NDArray, peer: Any) -> NDArray:
         return constant
@@ -114,6 +127,27 @@ class _NumPyBackend(dispatch.Backend):
     ) -> Sequence[Any]:
         check_writable(op, destinations)
         return inputs
+
+    def write_directly(
+        self, op: Operator, destinations: Sequence[Any], inputs: Sequence[Any]
+    ) -> bool:
+        if not (op.elementwise and op.implementation.has_kernel("numpy")) or op.fields:
+            return False
+        ufunc = op.implementation.kernel("numpy").ufunc
+        # An error raised half way through would leave half a result.
+        may_raise = "raise" in np.geterr().values() or destinations[0].dtype.kind != "f"
+        if ufunc is None or may_raise or op.side_effect or dispatch.unbroadcastable:
+            return False
+        operands = dispatch.prepare(op, self, None, inputs)
+        if rules.recalled_types(op, dispatch.types_of(operands), {}) != dispatch.types_of(
+            destinations
+        ):
+            return False
+        try:
+            ufunc(*operands, out=np.asarray(destinations[0]), casting="no")
+        except TypeError:
+            return False
+        return True
 
     def store(self, op: Operator, destination: NDArray, result: NDArray) -> None:
         # Cast first: an overflow that is set to raise must not leave half a result.

@@ -67,7 +67,11 @@ def static_key(value: Any) -> Hashable:
         return type(value), *map(static_key, value.items())
     if isinstance(value, slice):
         return slice, static_key((value.start, value.stop, value.step))
-    return (type(value), value) if isinstance(value, Hashable) else _Identity(value)
+    try:
+        hash(value)
+    except TypeError:
+        return _Identity(value)
+    return type(value), value
 
 
 class _Identity:
@@ -97,6 +101,10 @@ def _scalar(accepted: type, convert: Callable[[Any], Any]) -> Callable[[Any], An
     return converter
 
 
+def _index(value: Any) -> Any:
+    return value if frameworks.is_symbolic_size(value) else operator.index(value)
+
+
 def _dtype(value: Any) -> np.dtype[Any]:
     if value is None or isinstance(value, np.ndarray | np.generic | tuple | list):
         raise TypeError
@@ -110,7 +118,7 @@ def _dtype(value: Any) -> np.dtype[Any]:
 _SCALARS: dict[Any, Callable[[Any], Any]] = {
     NoneType: _scalar(NoneType, lambda value: None),
     bool: _scalar(bool, bool),
-    int: _scalar(object, operator.index),
+    int: _scalar(object, _index),
     float: _scalar(Real, float),
     complex: _scalar(Complex, complex),
     str: _scalar(str, str.__str__),

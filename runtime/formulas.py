@@ -10,6 +10,7 @@ import numpy as np
 
 from . import dispatch, dtypes
 from .errors import GradError, blame
+from .kernels import Memo
 from .shapes import Shape, is_static, may_equal
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class Formulas(Gradient):
         self._formulas = formulas
         excluded = [name for f in formulas if f.function is None for name in f.inputs]
         self._excluded = {*excluded, *op.shape_only}
-        self._schedules: dict[tuple[Needs, int], _Schedule] = {}
+        self._schedules = Memo()
 
     def flows(self, position: int, fields: Mapping[str, Any]) -> bool:
         return self._op.input_at(position) not in self._excluded
@@ -135,12 +136,8 @@ class Formulas(Gradient):
         return result
 
     def _schedule(self, needs: Needs, results: int) -> _Schedule:
-        schedule = self._schedules.get((needs, results))
-        if schedule is None:
-            if len(self._schedules) > 256:  # a variadic operator has no end of patterns
-                self._schedules.clear()
-            schedule = self._schedules[needs, results] = self._resolve(needs, results)
-        return schedule
+        key, schedules = (needs, results), self._schedules
+        return schedules.get(key) or schedules.keep(key, self._resolve(needs, results))
 
     def _resolve(self, needs: Needs, results: int) -> _Schedule:
         op, schedule = self._op, _Schedule()
@@ -191,15 +188,16 @@ def _positions(
     return list(zip(names, keys, strict=True))
 
 
-def fit(op: Operator, position: int, gradient: Any, like: Any) -> Any:
+def fit(op: Operator, position: int, gradient: Any, like: Any, broadcast: bool = True) -> Any:
     """Sum a gradient back to the shape of its operand `like`, and cast it to that dtype."""
     (shape, dtype), wanted = dispatch.type_of(gradient), dispatch.type_of(like)
     what = f"the gradient of {op.label(position)}"
     if dtypes.kind(dtype) == "c":
         raise GradError(op.name, f"{what} is complex, and complex gradients are not supported")
-    if not (_sums_to if op.gradient.broadcasts else may_equal)(shape, wanted.shape):
+    broadcast &= op.gradient.broadcasts
+    if not (_sums_to if broadcast else may_equal)(shape, wanted.shape):
         raise GradError(op.name, f"{what} has shape {shape}, but must have {wanted.shape}")
-    if op.gradient.broadcasts and (shape != wanted.shape or not is_static(shape)):
+    if broadcast and (shape != wanted.shape or not is_static(shape)):
         gradient = dispatch.builtin("_sum_like")(gradient, like)
     if dtype != wanted.dtype:
         gradient = dispatch.builtin("astype")(gradient, wanted.dtype)

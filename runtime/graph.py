@@ -191,7 +191,7 @@ def infer(
     op: Operator, types: Sequence[ArrayType | None], fields: dict[str, Any]
 ) -> list[ArrayType]:
     """The types of the results: by the declared rules, else by tracing the portable kernel."""
-    declared = rules.result_types(op, types, fields)
+    declared = rules.recalled_types(op, types, fields)
     if declared is not None:
         return declared
     if op.implementation.portable is None or not any(types):

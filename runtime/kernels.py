@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ Loader: TypeAlias = Callable[[], Callable[..., Any]]
 ShapeRule: TypeAlias = Literal["elementwise"] | Signature | Loader | None
 # A string is a dtype's name, and an int the position of an input.
 DTypeRule: TypeAlias = Loader | tuple[str | int | Loader, ...] | None
+
+_Value = TypeVar("_Value")
 
 BACKENDS = ("default", "numpy", "torch", "jax", "dask")
 
@@ -36,6 +38,16 @@ class Kernel(NamedTuple):
         return function if plain else None  # type: ignore[return-value]
 
 
+class Memo(dict[Any, Any]):
+    """A cache that starts again when it is full, which keeps a hit as cheap as a dict's."""
+
+    def keep(self, key: Any, value: _Value) -> _Value:
+        if len(self) >= 1024:
+            self.clear()
+        self[key] = value
+        return value
+
+
 class Implementation:
     """Never changed: `register_kernel` makes a new one, and compiled functions keep the old."""
 
@@ -46,6 +58,7 @@ class Implementation:
         self.kernels = kernels
         self.shape = shape
         self.out_dtype = out_dtype
+        self.answers = Memo()  # of the rules
         self._loaded: dict[str, Kernel] = {}
 
     def kernel(self, backend: str) -> Kernel:

@@ -80,6 +80,7 @@ def _same_shape(value: Any, like: Any, *, owner: str, what: str, where: str) -> 
 
 
 DETACH = passing("detach", ["x"], marker=True, formulas=PassBack(None))
+NO_BROADCAST = passing("mark_no_broadcast_elemwise", ["src"], marker=True)
 OVERWRITE = passing("overwrite", ["new", "old"], marker=True, formulas=PassBack(1))
 _EXPECT_SHAPE = passing(
     "_expect_shape",

@@ -33,26 +33,39 @@ _CREATION = {
 }
 
 
-def _on_dtypes(function: Callable[..., Any]) -> Callable[..., Any]:
-    def helper(*args: Any, **kwargs: Any) -> Any:
-        given = [arg.dtype if isinstance(arg, Array | np.ndarray) else arg for arg in args]
-        return function(*given, **kwargs)
-
-    return functools.wraps(function, updated=())(helper)
+def _dtype_of(item: Any) -> Any:
+    return item.dtype if isinstance(item, Array | np.ndarray) else item
 
 
-def _result_type(*arrays_and_dtypes: Any) -> dtypes.DType:
+def can_cast(from_: Any, to: Any, /) -> bool:
+    return np.can_cast(_dtype_of(from_), to)
+
+
+def finfo(type: Any, /) -> Any:
+    return np.finfo(_dtype_of(type))
+
+
+def iinfo(type: Any, /) -> Any:
+    return np.iinfo(_dtype_of(type))
+
+
+def result_type(*arrays_and_dtypes: Any) -> dtypes.DType:
+    if not arrays_and_dtypes:
+        raise ParamError("result_type", "needs at least one array or dtype")
     return dtypes.promote(
-        type(item) if type(item) in dtypes.WEAK else np.dtype(item) for item in arrays_and_dtypes
+        type(item) if type(item) in dtypes.WEAK else np.dtype(_dtype_of(item))
+        for item in arrays_and_dtypes
     )
+
+
+def broadcast_shapes(*shapes: tuple[Any, ...]) -> tuple[Any, ...]:
+    return broadcast(*shapes)
 
 
 _EXTRAS: dict[str, Any] = {
     **{name: np.dtype(name) for name in _DTYPES},
     **{name: getattr(np, name) for name in ("e", "inf", "nan", "newaxis", "pi", "isdtype")},
-    **{name: _on_dtypes(getattr(np, name)) for name in ("can_cast", "finfo", "iinfo")},
-    "result_type": _on_dtypes(_result_type),
-    "broadcast_shapes": broadcast,
+    **{each.__name__: each for each in (can_cast, finfo, iinfo, result_type, broadcast_shapes)},
     "__array_api_version__": _VERSIONS[-1],
     "__array_namespace_info__": np.__array_namespace_info__,
 }
@@ -81,7 +94,11 @@ class Namespace(ModuleType):
         @functools.wraps(function)
         def create(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
-            return self._constant(result) if isinstance(result, np.ndarray) else result
+            if isinstance(result, Array):
+                return result
+            if kwargs.get("copy") is False:
+                raise ParamError(function.__name__, "a tensor or var must copy data from outside")
+            return self._constant(np.asarray(result))
 
         return create
 

@@ -34,7 +34,7 @@ class _Declared:
         return tuple(field.convert(self.name, value) for field, value in pairs)
 
     def warn_if_deprecated(self) -> None:
-        if self.deprecated is not None and not frameworks.dynamo_is_tracing():
+        if self.deprecated is not None:
             state.warn(f"{self.name} is deprecated: {self.deprecated}", DeprecationWarning)
 
     def __repr__(self) -> str:
@@ -85,6 +85,7 @@ class Operator(_Declared):
         self.shape_only = shape_only
         self.bound = bound
         self.function: Callable[..., Any] | None = None
+        self.registered: tuple[tuple[Any, ...], ...] = ()  # for another process to repeat
 
     def binds(self, function: _Function) -> _Function:
         """Mark `function` as one of this operator's. The first is the plain one."""
@@ -94,7 +95,14 @@ class Operator(_Declared):
         return function
 
     def call(self, *arguments: Any) -> Any:
-        """Apply to the inputs and then the fields. `fastpath` shadows this on the instance."""
+        """Apply to the inputs and then the fields. A fast path shadows this once it is of use."""
+        if not frameworks.dynamo_is_tracing() and dispatch.is_eager(arguments[: len(self.inputs)]):
+            from .fastpath import specialise
+
+            vars(self)["call"] = specialise(self)
+        return self.call_generally(*arguments)
+
+    def call_generally(self, *arguments: Any) -> Any:
         if frameworks.dynamo_is_tracing():
             return frameworks.call_in_dynamo(self, "call", arguments)
         inputs, fields = self.parse(arguments)
@@ -147,6 +155,7 @@ class Operator(_Declared):
             old.shape if shape is None else loaded(shape),
             old.out_dtype if out_dtype is None else loaded(out_dtype),
         )
+        self.registered += ((kernel, backend, shape, out_dtype),)
         self.bound = False
         vars(self).pop("call", None)
 
@@ -187,9 +196,11 @@ class Composite(_Declared):
 
         @functools.wraps(body)
         def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
+            if frameworks.dynamo_is_tracing():
+                return frameworks.call_in_dynamo(self, "replay", (args, kwargs))
             self.warn_if_deprecated()
             try:
-                if not frameworks.dynamo_is_tracing() and dispatch.any_symbolic(args, kwargs):
+                if dispatch.any_symbolic(args, kwargs):
                     with state.expanding(self.name):
                         return body(*args, **kwargs)
                 result = body(*args, **kwargs)
@@ -198,7 +209,13 @@ class Composite(_Declared):
                 raise
             return np.asarray(result) if isinstance(result, np.generic) else result
 
+        # torch.compile keeps its few graphs on the code object, so each operator needs its own.
+        function.__code__ = function.__code__.replace(co_name=self.name)
+        self.function: Callable[..., Any] = function
         return function
+
+    def replay(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self.function(*args, **kwargs)
 
 
 def operator_of(function: object) -> Operator | None:

@@ -11,6 +11,7 @@ import numpy as np
 from . import dtypes
 from .dtypes import DType
 from .errors import DTypeError, OpError, ShapeError, blame
+from .fields import static_key
 from .kernels import Loader
 from .shapes import ArrayType, Shape, Signature, broadcast, guarded, known, may_equal
 
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
 
 def operand_dtypes(op: Operator, given: Sequence[DType | type | None]) -> list[DType | None]:
     """The dtype that each operand reaches the kernel in. A Python type stands for a scalar."""
+    key = (*map(type, given), *given)  # the types too, since float64 == float
+    answers = op.implementation.answers
+    return answers.get(key) or answers.keep(key, _operand_dtypes(op, given))
+
+
+def _operand_dtypes(op: Operator, given: Sequence[DType | type | None]) -> list[DType | None]:
     strong = [dtype for dtype in given if isinstance(dtype, np.dtype)]
     neighbours = strong if op.elementwise else []
     targets: list[Any] = list(given)
@@ -70,6 +77,17 @@ def result_types(
     shapes = result_shapes(op, [None if t is None else t.shape for t in types], fields)
     found = result_dtypes(op, [None if t is None else t.dtype for t in types], fields, len(shapes))
     return list(map(ArrayType, shapes, found))
+
+
+def recalled_types(
+    op: Operator, types: Sequence[ArrayType | None], fields: Mapping[str, Any]
+) -> list[ArrayType] | None:
+    """`result_types`, remembered. Sizes must be plain ints or None."""
+    if len(fields) != len(op.fields):  # undeclared statics, such as a callback, must not be kept
+        return result_types(op, types, fields)
+    key = (tuple(types), *map(static_key, fields.values()))
+    answers = op.implementation.answers
+    return answers.get(key) or answers.keep(key, result_types(op, types, fields))
 
 
 def result_shapes(

@@ -51,11 +51,11 @@ def known(size: object) -> bool:
 
 
 def guarded(shape: Shape) -> tuple[Any, ...]:
-    return tuple(Unknown() if size is None else size for size in shape)
+    return tuple([Unknown() if size is None else size for size in shape])
 
 
 def unguarded(shape: Iterable[Any]) -> Shape:
-    return tuple(size if known(size) else None for size in shape)
+    return tuple([size if known(size) else None for size in shape])
 
 
 def is_static(shape: Shape) -> bool:

@@ -25,6 +25,7 @@ class Origin(NamedTuple):
 
 class _State(threading.local):
     recording = True
+    differentiating = False  # inside the function of a GradOperation
     origin: Origin | None = None  # set inside kernels, formulas and raw bodies
     label: str | None = None
     tracing: Graph | None = None
@@ -74,7 +75,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 def _caller() -> tuple[FrameType, int]:
     frame, level = sys._getframe(1), 1
     while frame.f_back is not None:
-        module = frame.f_globals.get("__name__", "")
+        module = frame.f_globals.get("__name__") or frame.f_globals.get("__package__") or ""
         if module not in generated_modules and not module.startswith(__package__):
             break
         frame, level = frame.f_back, level + 1

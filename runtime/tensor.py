@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -192,17 +192,42 @@ def _requires_grad(operand: object) -> bool:
     return isinstance(operand, Tensor) and operand._value is not None
 
 
-def _save(value: Any, with_data: bool) -> Saved | ArrayType:
-    if not with_data:
-        return ArrayType(value.shape, value.dtype)
-    if isinstance(value, Tensor):
-        counter = value._counter
-        return Saved(value._data, counter, counter[0])
-    return Saved(value.copy(), [0], 0)  # nothing counts the writes to a NumPy array
+def save(reads: Mapping[int, bool], values: Sequence[Any]) -> dict[int, Saved | ArrayType]:
+    """What a gradient will read of a call's operands and results."""
+    saved: dict[int, Saved | ArrayType] = {}
+    for position, with_data in reads.items():
+        value = values[position]
+        if value is None:
+            continue
+        if not with_data:
+            saved[position] = ArrayType(value.shape, value.dtype)
+        elif isinstance(value, Tensor):
+            counter = value._counter
+            saved[position] = Saved(value._data, counter, counter[0])
+        else:  # nothing counts the writes to a NumPy array
+            saved[position] = Saved(value.copy(), [0], 0)
+    return saved
+
+
+def results_of(
+    op: Operator, operands: Sequence[Any], fields: dict[str, Any], arrays: Sequence[NDArray]
+) -> list[Tensor]:
+    """Make recorded tensors of what the kernel gave."""
+    results = list(map(wrap, arrays))
+    for result in results if op.view else ():
+        if np.may_share_memory(result._data, _data_of(operands[0])):
+            if isinstance(operands[0], Tensor):
+                result._writes = operands[0]._counter
+                result._become_view_of(operands[0])
+            else:
+                result._data = result._data.copy()
+    BACKEND.link(op, operands, fields, results)
+    return results
 
 
 class _TensorBackend(ArrayBackend):
     name = "opdsl Tensor"
+    eager = True
 
     def adopt(self, constant: NDArray, peer: Any) -> NDArray:
         return constant
@@ -213,17 +238,9 @@ class _TensorBackend(ArrayBackend):
     def run(self, op: Operator, operands: Sequence[Any], fields: dict[str, Any]) -> Sequence[Any]:
         if op.inlined:
             return self.inline(op, operands, fields)
-        arrays = list(map(_data_of, operands))
-        results = list(map(wrap, eager.run(op, arrays, fields)))
-        for result in results if op.view else ():
-            if np.may_share_memory(result._data, arrays[0]):
-                if isinstance(operands[0], Tensor):
-                    result._writes = operands[0]._counter
-                    result._become_view_of(operands[0])
-                else:
-                    result._data = result._data.copy()
-        self.link(op, operands, fields, results)
-        return results
+        return results_of(
+            op, operands, fields, eager.run(op, list(map(_data_of, operands)), fields)
+        )
 
     def link(
         self, op: Operator, operands: Sequence[Any], fields: dict[str, Any], results: Sequence[Any]
@@ -239,12 +256,7 @@ class _TensorBackend(ArrayBackend):
         record = None
         if state.recording and True in needs:
             record = Record(op, edges, fields, [result._type for result in results])
-            values = [*operands, *results]
-            record.saved = {
-                position: _save(values[position], with_data)
-                for position, with_data in gradient.reads(needs, len(results)).items()
-                if values[position] is not None
-            }
+            record.saved = save(gradient.reads(needs, len(results)), [*operands, *results])
         for index, result in enumerate(results):
             carries = dtypes.is_inexact(result.dtype) and op.carries_gradient(index)
             result._value = Value(record, index) if carries and record is not None else None

@@ -19,7 +19,7 @@ from .fields import Field
 from .formulas import Gradient, Needs
 from .graph import Var
 from .kernels import loaded
-from .markers import PassBack, expect_shape, merge_shapes, passing
+from .markers import NO_BROADCAST, PassBack, expect_shape, merge_shapes, passing
 from .node import Value
 from .operator import Operator
 from .shapes import ArrayType, Shape, broadcast, may_equal, unguarded
@@ -212,9 +212,6 @@ def shape_hint(input: Any, shape: Any, is_const: Any = False) -> Any:
             warn(f"shape_hint: the known sizes of {actual} win over the hint {hint}")
         hint = merge_shapes(actual, hint)
     return dispatch.apply(SHAPE_HINT, [input], {"shape": hint})[0]
-
-
-NO_BROADCAST = passing("mark_no_broadcast_elemwise", ["src"], marker=True)
 
 
 @_binding

@@ -22,7 +22,7 @@ def build_package(tmp_path_factory):
             path.write_text(text, encoding="utf-8")
         package = package or f"library_{next(_numbers)}"
         out = root / "out"
-        built = build(Settings(specs=(root / "opdefs",), out=out, package=package, docs=False))
+        built = build(Settings((root / "opdefs",), out, package, out / package, docs=False))
         assert built.ok, "\n".join(map(built.loaded.render, built.diagnostics))
         sys.path.insert(0, str(out))
         try:

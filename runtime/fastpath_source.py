@@ -1,0 +1,170 @@
+"""The text of an operator's fast path: loops over operands and fields, written out."""
+
+from __future__ import annotations
+
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from .fields import Field
+from .operator import Operator
+from .shapes import Signature
+
+# x0, x1 ... are the operands, a0 ... their arrays, f0 ... the fields and r0 ... the results.
+_CALL = """
+def call({operands} {values}):
+    if {are_arrays} and not marked:
+        {arrays} taped = {operands} False
+    elif {are_tensors} and not marked:
+        {arrays} taped = {data} True
+    else:
+        return path.convert({operands} {values})
+    {check_fields}
+    key = ({key})
+    expected = lookup(key) or path.learn(key, [{arrays}], {fields})
+    if not expected:
+        return op.call_generally({operands} {values})
+    {make_views}
+    try:
+        returned = kernel({views} {keywords})
+    except Exception as error:
+        path.fail(error, [{arrays}], {fields})
+    {results} = {unpack}
+    if not ({are_right}):
+        return path.settle(returned, [{operands}], [{arrays}], {fields}, taped)
+    if not taped:
+        return {results}
+"""
+
+_RECORD_ANY = """
+    return op.pack(tensor.results_of(op, [{operands}], {fields}, [{results}]))
+"""
+
+# `link` of the tensor backend, for one result that is no view.
+_RECORD_ONE = """
+    result = new(Tensor)
+    result._data = r0
+    dtype = r0.dtype
+    if dtype.kind in "fc":
+        edges = ({edges})
+        needs = ({needs})
+        if True in needs and state.recording:
+            record = new(Record)
+            record.op = op
+            record.inputs = edges
+            record.fields = {fields}
+            record.types = (new_tuple(ArrayType, (r0.shape, dtype)),)
+            record.serial = next(serials)
+            read = reads(needs, 1)
+            record.saved = read and tensor.save(read, ({operands} result))
+            result._value = new_tuple(Value, (record, 0))
+        elif True in needs {severed}:
+            result._severed = True
+    return result
+"""
+
+_NEXT_LINE = "\n    "
+
+
+def source(op: Operator, *, portable: bool, ufunc: bool, by_dtype: bool) -> str:
+    """A `ufunc` never writes to an operand; with `by_dtype`, it also answers for the shapes."""
+
+    def each(template: str, absent: str = "None", joint: str = ", ") -> str:
+        items = [
+            f"({absent} if x# is None else {template})" if optional else template
+            for optional in op.optional
+        ]
+        text = joint.join(item.replace("#", str(i)) for i, item in enumerate(items))
+        return text + "," * (joint == ", ")
+
+    fields = {f"f{i}": field for i, field in enumerate(op.fields)}
+    results = [f"r{i}" for i in range(len(op.outputs) or 1)]
+    flows = [op.gradient.flows(i, {}) for i in range(len(op.inputs))]
+    simple = len(results) == 1 and op.carries_gradient(0) and not (op.view or any(op.optional))
+    return (_CALL + (_RECORD_ONE if simple else _RECORD_ANY)).format(
+        operands="".join(f"x{i}, " for i in range(len(flows))),
+        arrays="".join(f"a{i}, " for i in range(len(flows))),
+        views="".join(f"{'a' if ufunc else 'v'}{i}, " for i in range(len(flows))),
+        values=", ".join(fields),
+        results=", ".join(results),
+        data=each("x#._data"),
+        fields="{" + ", ".join(f"{field.name!r}: {f}" for f, field in fields.items()) + "}",
+        keywords="".join(f"{field.name}={f}, " for f, field in fields.items()) + "xp=xp" * portable,
+        are_arrays=each("type(x#) is ndarray", "True", " and "),
+        are_tensors="False" if op.inlined else each("type(x#) is Tensor", "True", " and "),
+        check_fields=_NEXT_LINE.join(
+            f"if not ({_is_plain(f, field, field.type)}): {f} = {f}_rule.convert(op.name, {f})"
+            for f, field in fields.items()
+        ),
+        key=each("a#.dtype") + ("" if by_dtype else each("a#.shape")) + _field_key(op, fields),
+        make_views="" if ufunc else _NEXT_LINE.join(_view(op, i) for i in range(len(flows))),
+        unpack=_unpack(len(results)),
+        are_right="r0.dtype == expected[0][1]" if by_dtype else _are_right(op, results),
+        edges="".join(f"x{i}._value, " if flowing else "None, " for i, flowing in enumerate(flows)),
+        needs="".join(f"edges[{i}] is not None, " for i in range(len(flows))),
+        severed="".join(f" or x{i}._severed" for i, flowing in enumerate(flows) if flowing),
+    )
+
+
+def _is_plain(name: str, field: Field, annotation: Any) -> str:
+    """A quick test that passes only for a valid value that needs no conversion."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    low = f" and {name} >= {name}_rule.min" * (field.min is not None)
+    high = f" and {name} <= {name}_rule.max" * (field.max is not None)
+    if origin in (Union, UnionType):
+        return " or ".join(_is_plain(name, field, member) for member in arguments)
+    if origin is Literal:
+        choices = tuple(choice for choice in arguments if type(choice) is str)
+        return f"type({name}) is str and {name} in {choices!r}"
+    if annotation in (int, float):
+        return f"type({name}) is {annotation.__name__}{low}{high}"
+    if annotation in (bool, str):
+        return f"type({name}) is {annotation.__name__}"
+    if annotation == tuple[int, ...] and not (low or high):
+        return f"type({name}) is tuple and {{int}}.issuperset(map(type, {name}))"
+    return f"{name} is None" if annotation in (None, NoneType) else "False"
+
+
+def _field_key(op: Operator, fields: dict[str, Field]) -> str:
+    """The fields that a rule may read. A signature reads only integers."""
+    shape, dtype = op.implementation.shape, op.implementation.out_dtype
+    any_field = any(map(callable, [shape, *(dtype if isinstance(dtype, tuple) else [dtype])]))
+    return "".join(
+        f"{name}, " if _equal_means_same(field.type) else f"static_key({name}), "
+        for name, field in fields.items()
+        if any_field or (isinstance(shape, Signature) and field.type is not float)
+    )
+
+
+def _equal_means_same(annotation: Any, *, alone: bool = True) -> bool:
+    """False where the converted value may be 1, 1.0 or True, or may not be hashable."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return all(type(choice) is str for choice in arguments)
+    if origin is None:
+        return annotation in (int, str, None, NoneType, ...) or (alone and annotation is bool)
+    return all(_equal_means_same(argument, alone=False) for argument in arguments)
+
+
+def _view(op: Operator, i: int) -> str:
+    view = f"v{i} = a{i}.view()" + f"; v{i}.setflags(False)" * (i > 0 or not op.view)
+    return f"v{i} = None{_NEXT_LINE}if a{i} is not None: {view}" if op.optional[i] else view
+
+
+def _unpack(count: int) -> str:
+    if count == 1:
+        scalar = "type(returned) is not ndarray and isinstance(returned, generic)"
+        return f"asarray(returned) if {scalar} else returned"
+    return f"returned if type(returned) is tuple and len(returned) == {count} else [None] * {count}"
+
+
+def _are_right(op: Operator, results: list[str]) -> str:
+    """Operands are read-only to the kernel, so a writable result shares no memory with one."""
+    tests = []
+    for i, r in enumerate(results):
+        ruled = f"({r}.shape, {r}.dtype) == expected[{i}]"
+        tests.append(f"type({r}) is ndarray")
+        tests.append(f"({r}.flags.writeable{f' or may_share({r}, a0)' * op.view})")
+        tests.append(ruled if op.implementation.shape else f"{r}.dtype in NUMBERS")
+        if len(results) > 1:
+            tests += [f"{r}.base is None", *(f"{r} is not {other}" for other in results[:i])]
+    return " and ".join(tests)
