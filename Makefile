@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint ops bench clean
+
+run: .venv/.base
+	$(BIN)/opdsl build
+	$(BIN)/sphinx-build -q -W -n docs _build/manual
+	$(BIN)/python examples/train.py
+	@echo "Operator reference: $(CURDIR)/_build/html/index.html"
+	@echo "Manual:             $(CURDIR)/_build/manual/index.html"
+
+test: .venv/.dev
+	$(BIN)/pytest -q -rs -n auto --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+ops: .venv/.base
+	$(BIN)/opdsl build --no-docs
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks
+
+clean:
+	rm -rf .venv _build build *.egg-info docs/reference
+
+# mypy and editors find the package by its name through the link.
+.venv/.base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e .
+	mkdir -p .venv/src && ln -sfn ../.. .venv/src/opdsl
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@
