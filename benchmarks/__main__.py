@@ -1,0 +1,23 @@
+import importlib
+import os
+import platform
+import sys
+
+SUITES = ("calls", "compiled", "fusion", "builds")
+
+
+def main(names: list[str]) -> None:
+    if not set(names) <= set(SUITES):
+        sys.exit(f"usage: python -m benchmarks [{'|'.join(SUITES)} ...]")
+    # Every contender gets one thread. The libraries read these as they are imported.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[variable] = "1"
+    if hasattr(os, "sched_setaffinity"):  # XLA sizes its pool by the cores that it may use
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    print(f"Python {platform.python_version()} on {platform.machine()}, one thread")
+    for name in names or SUITES:
+        for row in importlib.import_module(f"{__package__}.{name}").rows():
+            print(row, flush=True)
+
+
+main(sys.argv[1:])
