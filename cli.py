@@ -100,7 +100,7 @@ def build(specs: tuple[Path, ...], check: bool, **choices: Any) -> None:
     from .dsl.diagnostics import counted
 
     settings = Settings.find(specs, **choices)
-    with _running_specs() as progress:
+    with _progress_bar() as progress:
         built = build(settings, check=check, progress=progress)
     _report(built.loaded, built.diagnostics, sys.stderr)
     if not built.ok or built.loaded.registry is None:
@@ -219,17 +219,19 @@ def _complete_operator(context: click.Context, _: click.Parameter, start: str) -
 @click.argument("name", shell_complete=_complete_operator)
 @_specs
 def show(name: str, specs: tuple[Path, ...]) -> None:
-    """Print an operator's reference; with no specs around, a built-in one's."""
+    """Print the reference of an operator of the specs, or of a built-in one."""
     from .dsl.diagnostics import suggest
     from .dsl.emit import document
+    from .dsl.registry_json import builtin_registry
 
-    registry, package = _registry_to_read(specs)
-    known = {op.declared_name: op for op in registry.ops.values()}
-    known |= {each: op for op in registry.ops.values() for each in op.function_names}
-    if name not in known:
-        hint = suggest(name, registry.ops, "`opdsl list` names them all")
-        raise click.ClickException(f"there is no operator {name!r}; {hint}")
-    click.echo(document.show(known[name], registry, package))
+    own = _registry_to_read(specs)
+    for registry, package in [own] if specs else [own, (builtin_registry(), BUILTIN_PACKAGE)]:
+        known = {op.declared_name: op for op in registry.ops.values()}
+        known |= {each: op for op in registry.ops.values() for each in op.function_names}
+        if name in known:
+            return click.echo(document.show(known[name], registry, package))
+    hint = suggest(name, own[0].ops, "`opdsl list` names them all")
+    raise click.ClickException(f"there is no operator {name!r}; {hint}")
 
 
 @main.command(epilog=_examples("opdsl init my_ops"))
@@ -250,7 +252,7 @@ def init(folder: Path) -> None:
 def _load(settings: Settings) -> Loaded:
     from .dsl.loader import load
 
-    with _running_specs() as progress:
+    with _progress_bar() as progress:
         return load(settings.specs, package=settings.package, progress=progress)
 
 
@@ -309,11 +311,8 @@ def _paint(text: str, colour: str) -> str:
 
 
 @contextlib.contextmanager
-def _running_specs() -> Iterator[Callable[[str, int, int], None]]:
-    """Gives a progress bar that shows in a terminal after half a second.
-
-    What the specs print goes to stderr meanwhile, so that stdout stays fit for tools.
-    """
+def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar that shows after half a second, and only in a terminal."""
     terminal = sys.stderr
     due = monotonic() + 0.5 if _is_terminal(terminal) else float("inf")
     shown = ""
@@ -327,8 +326,7 @@ def _running_specs() -> Iterator[Callable[[str, int, int], None]]:
             due = monotonic() + 0.05
 
     try:
-        with contextlib.redirect_stdout(terminal):
-            yield draw
+        yield draw
     finally:
         if shown:
             click.echo(f"\r{' ' * len(shown)}\r", terminal, nl=False)

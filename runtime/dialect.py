@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ParamSpec, TypedDict, TypeVar
+from typing import Any, ParamSpec, TypedDict, TypeVar, cast
 
 import numpy as np
 
-from . import dispatch
+from . import dispatch, frameworks
 from .dialect_helper import Helper, as_arrays, reduce_like
 from .dialect_kernels import ARGUMENTS, DTYPE, Adapted, put_back, take_arrays
 from .dialect_mgb import Config, Mgb, Results, SharedScalar
@@ -21,6 +22,7 @@ from .operator import Composite, Operator
 
 __all__ = ["Config", "Declaration", "Graph", "Options", "SharedScalar"]
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
@@ -61,7 +63,9 @@ class Declaration(Operator):
             for field in struct._converters
         }
         self._composite = Composite(name, fields=fields, deprecated=rules.get("deprecated"))
-        every_field = [*fields, *(Field(field, object) for field in self.struct_of)]
+        # Formulas can name a struct's field, unless an input or another field hides it.
+        hidden = {*(each.strip("*?") for each in inputs), *(field.name for field in fields)}
+        every_field = [*fields, *(Field(f, object) for f in self.struct_of if f not in hidden)]
         # A body may pass on any arrays at all.
         super().__init__(name, inputs or ["*inputs"], fields=every_field, **rules)
         self._adapt()
@@ -75,6 +79,26 @@ class Declaration(Operator):
 
     def convert(self, *values: Any) -> tuple[Any, ...]:
         return self._composite.convert(*values)
+
+    def binds(self, function: _Function) -> _Function:
+        """torch.compile cannot read a body, so it records the call whole."""
+
+        @functools.wraps(function)
+        def entry(*args: Any, **kwargs: Any) -> Any:
+            if not frameworks.dynamo_is_tracing():
+                return function(*args, **kwargs)
+            # A struct goes by value, since it may have changed by the next call.
+            structs = {
+                k: as_keywords(v) for k, v in kwargs.items() if type(v) is self.params.get(k)
+            }
+            others = {key: value for key, value in kwargs.items() if key not in structs}
+            return frameworks.call_in_dynamo(self, "_replay", (function, args, others, structs))
+
+        return super().binds(cast(_Function, entry))
+
+    def _replay(self, function: Any, args: Any, kwargs: Any, structs: Any) -> Any:
+        rebuilt = {argument: self.params[argument](**structs[argument]) for argument in structs}
+        return function(*args, **kwargs, **rebuilt)
 
     def wraps(self, body: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
         """Make a raw operator's function, which can be given a kernel all the same."""
@@ -94,7 +118,8 @@ class Declaration(Operator):
             with _labelled(call.config):
                 yield call
         except OpError as error:
-            raise error._within(self.name) from error.__cause__
+            error._within(self.name)
+            raise
 
 
 class Call:
@@ -181,6 +206,8 @@ class Call:
 
     def result(self, output: Any, *, explode_single: bool = True) -> Any:
         """What the function of a `decl_raw_opr` returns, given its body's `output`."""
+        if isinstance(output, np.generic):
+            output = np.asarray(output)
         if dispatch.is_array(output):
             output = Results([output])
         if not isinstance(output, Results):

@@ -39,10 +39,12 @@ class Struct:
 
     # By field: a function of the struct's name and a value, which gives the value to keep.
     _converters: ClassVar[dict[str, Callable[[str, Any], Any]]]
+    _defaults: ClassVar[dict[str, str]]
 
     def __init_subclass__(cls, fields: Mapping[str, str | type[enum.Enum]] | None = None) -> None:
         if fields is not None:
             cls._converters = {name: _converter(name, type) for name, type in fields.items()}
+            cls._defaults = {name: repr(value) for name, value in vars(cls()).items()}
 
     def serialize(self) -> dict[str, Any]:
         """The fields as a kernel gets them: a member by name, a combination as ``"A|B"``."""
@@ -74,12 +76,7 @@ def as_keywords(struct: Struct) -> dict[str, Any]:
 
 def is_default(struct: type[Struct], name: str, value: Any) -> bool:
     """Compares texts, by which NaN equals NaN and -0.0 differs from 0.0."""
-    return repr(struct._converters[name](struct.__name__, value)) == _default_texts(struct)[name]
-
-
-@functools.cache
-def _default_texts(struct: type[Struct]) -> dict[str, str]:
-    return {name: repr(value) for name, value in vars(struct()).items()}
+    return repr(struct._converters[name](struct.__name__, value)) == struct._defaults[name]
 
 
 def _plain(value: Any) -> Any:
@@ -91,7 +88,9 @@ def _plain(value: Any) -> Any:
 def _converter(name: str, type: str | type[enum.Enum]) -> Callable[[str, Any], Any]:
     if isinstance(type, str):
         return Field(name, **_C_TYPES[type]).convert
-    return functools.partial(_combination if issubclass(type, Combination) else _member, type, name)
+    if issubclass(type, Combination):
+        return functools.partial(_combination, type, name)
+    return functools.partial(_member, type, name)
 
 
 def _member(members: type[_Enum], field: str, owner: str, value: Any) -> _Enum:

@@ -34,8 +34,7 @@ def rules(op: Operator, formula_functions: Sequence[str], spell: Spell) -> list[
     if op.raw:
         return [string(op.name), *_fields(op, spell), *_deprecation(op)]
     inputs = (
-        f"*{each.name}" if each.variadic else each.name + ("" if each.default is None else "?")
-        for each in op.inputs
+        "*" * each.variadic + each.name + "?" * (each.default == "None") for each in op.inputs
     )
     arguments = [string(op.name), after("inputs=", strings(inputs)), *_fields(op, spell)]
     if op.outputs and not (op.dialect and op.dialect.outputs):  # Else the kernel has more.

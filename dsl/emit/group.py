@@ -21,6 +21,7 @@ from .source import (
     lay_out,
     module,
     string,
+    tuple_of,
 )
 
 
@@ -139,7 +140,7 @@ class _Definitions:
         return "\n".join(lines)
 
     def dispatch(self, *, inplace: bool) -> Iterator[str]:
-        arguments = [each.name for each in (*self.op.inputs, *self.op.fields)]
+        arguments = signature.arguments(self.op)
         plain = call(f"{self.binding}.{'update' if inplace else 'call'}", arguments)
         if "out" in self.op.variants and not inplace:
             yield f"{INDENT}if out is None:"
@@ -149,6 +150,12 @@ class _Definitions:
             yield self.returning(plain, INDENT)
 
     def returning(self, value: Expression, indent: str) -> str:
+        variadic = any(output.variadic for output in self.op.outputs)
+        if self.op.raw and (self.result_class or variadic):
+            count = len(self.op.outputs) if self.result_class else None
+            value = call(self.spell("unpack"), [string(self.op.name), value, str(count)])
+        elif variadic:  # It is a tuple already, which type checkers cannot know.
+            value = tuple_of([after("*", value)])
         if self.result_class:
             value = call(self.spell(self.result_class), [after("*", value)])
         return lay_out(after("return ", value), indent)

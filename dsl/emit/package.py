@@ -119,10 +119,10 @@ def _carried_paths(registry: Registry, top: str) -> dict[str, str]:
 
 def _carried_files(registry: Registry, paths: Mapping[str, str]) -> dict[str, str]:
     files = {}
-    for path in map(PurePosixPath, paths.values()):
-        for folder in path.parents[:-1]:
+    for copy in map(PurePosixPath, paths.values()):
+        for folder in copy.parents[:-1]:
             files[f"{folder}/__init__.py"] = _CARRIED_FOOTER.lstrip()
-        files[f"{path.parts[0]}/.ignore"] = "# Formatters and search tools skip the copies.\n*\n"
+        files[f"{copy.parts[0]}/.ignore"] = "# Formatters and search tools skip the copies.\n*\n"
     for file, path in paths.items():
         # The copy is UTF-8, whatever the original was.
         coding = r"\A((?:.*\n)??[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+"

@@ -29,7 +29,7 @@ _IMPORTS: tuple[dict[str, tuple[str, ...]], ...] = (
         + ("Operator", "Signature"),
         "opdsl.runtime.dialect": ("Config", "Declaration", "Graph", "Options", "SharedScalar"),
         "opdsl.runtime.dialect_structs": ("Choice", "Combination", "Struct"),
-        "opdsl.runtime.package": ("lazy_exports", "spread"),
+        "opdsl.runtime.package": ("lazy_exports", "spread", "unpack"),
     },
     {".": ("params",)},
 )

@@ -50,11 +50,16 @@ def parameters(
     return found
 
 
+def arguments(op: Operator) -> list[str]:
+    """The inputs and then the fields, in the order that the runtime takes them."""
+    return [input.name for input in op.inputs] + [field.name for field in op.fields]
+
+
 def parameter_names(op: Operator) -> set[str]:
     """The names of the inputs and fields, a struct's included."""
     params = op.dialect.params if op.dialect else ()
     keywords = (keyword for param in params for keyword in param.keywords)
-    return {*(each.name for each in (*op.inputs, *op.fields)), *keywords}
+    return {*arguments(op), *keywords}
 
 
 def option_names(op: Operator) -> list[str]:
@@ -163,7 +168,7 @@ def _input_parameter(op: Operator, input: Input, spell: Spell) -> Parameter:
     if op.raw and input.type and _fits(default, input.type):
         type = _argument_annotation(input.type, spell)
     else:
-        type = spell("Any" if op.raw and (input.typestr or default) else "Array")
+        type = spell("Any" if op.raw and (op.dialect or input.typestr or default) else "Array")
     text = None if default is None else _default_text(default, spell)
     if text == "None" and not type.endswith("None") and type != spell("Any"):
         type += " | None"

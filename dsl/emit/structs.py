@@ -43,13 +43,13 @@ def params_module(registry: Registry) -> str:
 
 
 def _names_in(struct: Struct) -> Iterator[str]:
-    return (each.name for each in (*struct.fields, *struct.constants, *struct.enums))
+    yield from (field.name for field in (*struct.fields, *struct.constants))
+    yield from (enum.name for enum in struct.enums)
 
 
 def _enum_class(name: str, enum: Enum, scope: Scope) -> str:
     lines = [f"class {name}({scope.spell('Combination' if enum.combinable else 'Choice')}):"]
-    if enum.doc:
-        lines += [*_doc(enum.doc), ""]
+    lines += [*(_doc(enum.doc) or [docstring(f"The enum ``{enum.name}``.", INDENT)]), ""]
     for member in enum.members:
         value = member.value if enum.combinable else string(member.name)
         lines += [f"{INDENT}{member.name} = {value}", *_doc(member.doc)]

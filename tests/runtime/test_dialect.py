@@ -2,6 +2,8 @@
 
 import inspect
 
+import dask.array
+import jax
 import numpy as np
 import pytest
 import torch
@@ -337,3 +339,24 @@ decl_opr('Parts', inputs=['x', 'y'], params=[Field('by', int, 2, min=1)], return
     assert_array_equal(low, np.float32([2]), strict=True)
     with pytest.raises(rt.ParamError, match="by must be at least 1"):
         lib.parts(X, X, by=0)
+
+
+def test_bodies_run_on_each_framework(declare):
+    lib = declare("""
+decl_opr('Gain', inputs=['x'], params='Blend', body=['param.gain += 1'])
+decl_raw_opr('shift', inputs=['by', 'x'], body=['output = _mgb._Opr.shift([by], x, config)'])
+""")
+    rt.register_kernel(lib.gain, lambda x, *, mode, gain: x * gain, shape=same_shape)
+    rt.register_kernel(lib.shift, lambda by, x: x + by[0], shape=lambda by, x: x)
+    param = lib.params.Blend("max", 2)
+
+    def both(x):
+        return lib.shift(1, lib.gain(lib.gain(x, gain=3.0), param=param, name="n"))
+
+    compiled = torch.compile(both, backend="aot_eager", fullgraph=True)
+    x = X.astype("float32")
+    assert_array_equal(compiled(torch.tensor(x)), 12 * x + 1)
+    assert_array_equal(jax.jit(both)(x), 12 * x + 1)
+    assert_array_equal(both(dask.array.from_array(x)).compute(), 12 * x + 1)
+    param.gain = 0
+    assert_array_equal(compiled(torch.tensor(x)), 4 * x + 1)

@@ -15,6 +15,7 @@ from typing import Literal
 import numpy as np
 import pytest
 import setuptools
+import torch
 
 from opdsl import runtime as rt
 from opdsl.runtime.package import lazy_exports
@@ -223,6 +224,18 @@ def test_a_body_sees_arguments_then_own_then_built_in_operators_then_python(buil
     assert lib.f("argument") == ("argument", "own", 2, 0)
 
 
+def test_a_raw_body_is_held_to_the_outputs_that_it_declares(build_package):
+    lib = build_package("""
+decl_raw_opr('pair', inputs=['x'], returns=['a', 'b'], body=['output = x'])
+decl_raw_opr('some', inputs=['x'], returns=['*parts'], body=['output = x'])
+""")
+    assert [type(each) for each in lib.pair([X[0], X])] == [np.ndarray] * 2
+    assert lib.some([1, 2, 3]) == (1, 2, 3)
+    for function, output in [(lib.pair, X), (lib.pair, [1, 2, 3]), (lib.some, X)]:
+        with pytest.raises(rt.OpError, match=f"{function.__name__}: its body must give"):
+            function(output)
+
+
 def test_code_of_an_unknown_format_is_refused(lib):
     with pytest.raises(ImportError, match="typed_lib holds generated code of format 99"):
         lazy_exports("typed_lib", format_version=99, modules={})
@@ -233,3 +246,9 @@ def test_a_spec_that_no_longer_declares_its_kernel_is_reported(build_package):
     (folder_of(lib) / "_specs/spec.py").write_text("")
     with pytest.raises(rt.NoKernelError, match="no longer declares its kernel"):
         importlib.import_module(lib.__name__).f(X)
+
+
+def test_the_first_use_may_be_inside_torch_compile(build_package):
+    lib = build_package(SPECS)
+    compiled = torch.compile(lambda x: lib.total(lib.sextuple(x)), backend="eager", fullgraph=True)
+    assert compiled(torch.ones(2)).sum == 24

@@ -35,7 +35,8 @@ decl_opr('Plain', pyname={plain!r}, desc={doc!r}, inputs=[{a!r}, Doc({b!r}, {doc
 decl_raw_opr({raw!r}, inputs=[{a!r}], params=[Field({field!r}, {type}, {default})],
              body=['output = ' + {a!r} + ', ' + {field!r}])
 decl_opr('Old', pyname={old!r}, inputs=[{a!r}, '*' + {b!r}], params={struct!r}, has_out_dtype=True,
-         kernel=lambda a, b, /, **fields: a - b + fields[{field!r}], body=['all_inputs[0] = all_inputs[0] + 0'])
+         kernel=lambda a, b, /, **fields: a - b + fields[{field!r}],
+         body=['assert True'])
 """
 PLAIN_NAMES = {
     **{role: f"my_{role}" for role in ("plain", "raw", "old", "a", "b", "field")},
