@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+from _portable import reshape
 from _windows import pair, slides
 from array_api_compat import device
 
@@ -22,7 +23,7 @@ def _run(kernel, a, b, shape, fields, xp):
         return xp.zeros(shape, dtype=a.dtype, device=device(a))
     fields = {name: value if name == "groups" else pair(value) for name, value in fields.items()}
     batched = (math.prod(shape[:-3]), *shape[-3:])
-    return xp.reshape(kernel(_batch(a, xp), _batch(b, xp), batched, xp=xp, **fields), shape)
+    return reshape(kernel(_batch(a, xp), _batch(b, xp), batched, xp=xp, **fields), shape, xp)
 
 
 def _forward(kernel):
@@ -42,16 +43,17 @@ def _backward(kernel):
 
 def _columns(x, kernel_size, groups, window, xp):
     down, across = slides(x.shape, kernel_size, **window)
-    taps = [tap for row in down.visit(x, 0, xp) for tap in across.visit(row, 0, xp)]
-    return xp.reshape(xp.stack(taps, axis=2), (x.shape[0], groups, -1, down.count * across.count))
+    grouped = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]), xp)
+    taps = [tap for row in down.visit(grouped, 0, xp) for tap in across.visit(row, 0, xp)]
+    return reshape(xp.stack(taps, axis=3), (x.shape[0], groups, -1, down.count * across.count), xp)
 
 
 def _rows(dy, groups, xp):
-    return xp.reshape(dy, (dy.shape[0], groups, dy.shape[1] // groups, -1))
+    return reshape(dy, (dy.shape[0], groups, dy.shape[1] // groups, -1), xp)
 
 
 def _filters(weight, groups, xp):
-    return xp.reshape(weight, (groups, weight.shape[0] // groups, -1))
+    return reshape(weight, (groups, weight.shape[0] // groups, -1), xp)
 
 
 def _convolve(x, weight, shape, *, groups, xp, **window):

@@ -3,17 +3,9 @@
 import math
 
 import numpy as np
+from _portable import count_up, index_dtype, reshape
 from _sizes import replaced
-from array_api_compat import device, is_jax_array
-
-
-def index_dtype(xp):
-    return xp.__array_namespace_info__().default_dtypes()["indexing"]
-
-
-def count_up(size, peer, xp):
-    """0, 1, ... on the device of `peer`."""
-    return xp.arange(size, dtype=index_dtype(xp), device=device(peer))
+from array_api_compat import is_dask_array, is_jax_array
 
 
 def positions(like, *, xp):
@@ -23,10 +15,15 @@ def positions(like, *, xp):
 def take(x, indices, *, axis, xp):
     if axis is None:
         x, axis = xp.reshape(x, (-1,)), 0
+    if is_dask_array(x) and indices.ndim != 1:
+        taken = take(x, xp.reshape(indices, (-1,)), axis=axis, xp=xp)
+        return reshape(taken, replaced(x.shape, axis, *indices.shape), xp)
     return _pick(x, [slice(None)] * x.ndim, axis, indices, xp)
 
 
 def take_along_axis(x, indices, *, axis, xp):
+    if is_dask_array(x):
+        return _dask_take_along_axis(x, indices, axis)
     grid = [
         xp.reshape(count_up(size, x, xp), replaced((1,) * x.ndim, other, size))
         for other, size in enumerate(x.shape)
@@ -34,19 +31,36 @@ def take_along_axis(x, indices, *, axis, xp):
     return _pick(x, grid, axis, indices, xp)
 
 
+def _dask_take_along_axis(x, indices, axis):
+    import dask.array as da
+
+    axes = tuple(range(x.ndim))
+    operands = (x, replaced(axes, axis, x.ndim), indices, axes)
+    meta = np.empty((0,) * x.ndim, x.dtype)
+    return da.blockwise(np.take_along_axis, axes, *operands, concatenate=True, meta=meta, axis=axis)
+
+
 def _pick(x, key, axis, indices, xp):
-    """Index `x` with `indices` at one place of `key`. Unlike `take`, this raises IndexError."""
+    """Index `x` with `indices` at one place of `key`. Torch's `take` would raise no IndexError."""
+    size = x.shape[axis]
+
+    # JAX and Dask do not check. This is local, so that it is pickled whole for Dask's workers.
+    def checked(values):
+        outside = values[(values < -size) | (values >= size)]
+        if outside.size:
+            raise IndexError(f"index {outside[0]} is out of range for axis {axis} of size {size}")
+        return values
+
+    if is_dask_array(x):
+        indices = indices.map_blocks(checked, meta=indices)
     key[axis] = xp.astype(indices, index_dtype(xp), copy=False)
     if not is_jax_array(x):
         return x[tuple(key)]
 
     import jax
 
-    size = x.shape[axis]
     if not isinstance(indices, jax.core.Tracer):
-        values = np.asarray(indices)
-        for index in values[(values < -size) | (values >= size)][:1]:
-            raise IndexError(f"index {index} is out of range for axis {axis} of size {size}")
+        checked(np.asarray(indices))
     return x.at[tuple(key)].get(mode="fill")
 
 

@@ -4,9 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from _picking import count_up
-from _sizes import replaced
-from array_api_compat import device
+from _portable import count_up, cut, fresh, surround
 
 from opdsl.runtime.shapes import known
 
@@ -46,14 +44,8 @@ class Slide(NamedTuple):
     def visit(self, x, fill, xp):
         """For each tap, what it sees of `x` at each stop."""
         overhang = max(self.slices()[-1].stop - self.padding - self.length, 0)
-        if self.padding or overhang:
-            before, after = (
-                xp.full(replaced(x.shape, self.axis, n), fill, dtype=x.dtype, device=device(x))
-                for n in (self.padding, overhang)
-            )
-            x = xp.concat([before, x, after], axis=self.axis)
-        whole = (slice(None),) * x.ndim
-        return [x[replaced(whole, self.axis, part)] for part in self.slices()]
+        padded = surround(x, self.axis, (self.padding, overhang), fill, xp)
+        return [cut(padded, self.axis, part) for part in self.slices()]
 
     def indices(self, peer, xp):
         """The index in the image of each tap (rows) at each stop (columns)."""
@@ -75,7 +67,7 @@ def pool(x, combine, fill, window, xp):
     """Combine the elements of each window: first within columns, then across them."""
     for slide in slides(x.shape, **window):
         x = functools.reduce(combine, slide.visit(x, fill, xp))
-    return x
+    return fresh(x, xp) if pair(window["kernel_size"]) == (1, 1) else x
 
 
 def window_positions(like, *, xp, **window):

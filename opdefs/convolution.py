@@ -145,7 +145,8 @@ POOLS = [
     on((2, 4, 4), kernel_size=2),
     on((1, 2, 5, 4), kernel_size=(3, 2), stride=(2, 1), padding=1),
     on((5, 4), kernel_size=2, ceil_mode=True),
-    on((0, 2, 2), kernel_size=1),
+    on((3, 2), kernel_size=1),
+    on((0, 2, 2), kernel_size=2),
 ]
 
 
@@ -173,7 +174,9 @@ decl_opr(
     dtypes=("integral", "real floating"),
     grad={
         "x": Doc(
-            f"_max_pool2d_backward(grad, x, result, _window_positions(x, {WINDOW}, dilation=dilation))",
+            f"""_max_pool2d_backward(
+                grad, x, result, _window_positions(x, {WINDOW}, dilation=dilation)
+            )""",
             "At a tie, all of it goes to the window's first largest element, in row-major order.",
         )
     },

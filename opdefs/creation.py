@@ -9,6 +9,8 @@ from typing import Literal
 
 import numpy as np
 from _cases import cases, on
+from _portable import fresh
+from _sizes import as_tuple, replaced
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
 
@@ -32,7 +34,7 @@ def either(dtype, default):
 
 
 def as_shape(*, shape, **fields):
-    return shape if isinstance(shape, tuple) else (shape,)
+    return as_tuple(shape)
 
 
 # Conversion
@@ -136,6 +138,7 @@ decl_opr(
     params=[result_dtype("that of ``x``"), device, copy],
     kernel=convert,
     shape="(...) -> (...)",
+    dtypes=("bool", "numeric"),
     out_dtype=converted_dtype,
     grad={"x": "grad"},
     view=True,
@@ -329,12 +332,12 @@ def grid_shapes(*vectors, indexing):
 
 
 def meshgrid(*arrays, indexing, xp):
+    shapes = grid_shapes(*(array.shape for array in arrays), indexing=indexing)
     axes = grid_axes(len(arrays), indexing)
-    spread = [
-        array[tuple(slice(None) if other == axis else None for other in range(len(axes)))]
-        for array, axis in zip(arrays, axes, strict=True)
+    return [
+        fresh(xp.broadcast_to(array[replaced((None,) * len(axes), axis, slice(None))], shape), xp)
+        for array, axis, shape in zip(arrays, axes, shapes, strict=True)
     ]
-    return list(xp.broadcast_arrays(*spread))
 
 
 decl_opr(

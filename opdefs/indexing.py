@@ -164,6 +164,7 @@ decl_raw_opr(
         "entries, arrays = split_key(key)",
         "output = _put_(x, asarray(value, dtype=x.dtype), arrays, key=entries)",
     ],
+    samples=cases(),  # it writes to its input, which the checks forbid
 )
 
 decl_opr(

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 from _cases import cases, on
+from _portable import reshape
 from _sizes import differ, replaced, size_along
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -23,6 +24,10 @@ def matmul_shape(x1, x2):
     return (*broadcast(x1[:-2], x2[:-2]), *x1[-2:-1], *columns)
 
 
+def matmul(x1, x2, *, xp):
+    return xp.astype(xp.matmul(x1, x2), x1.dtype, copy=False)  # Dask widens small integers
+
+
 decl_opr(
     "Matmul",
     desc=r"""Multiply matrices, as ``x1 @ x2`` does.
@@ -36,7 +41,7 @@ decl_opr(
         Doc("x1", "Matrices of shape ``(..., m, k)``, or a vector of ``k``."),
         Doc("x2", "Matrices of shape ``(..., k, n)``, or a vector of ``k``."),
     ],
-    kernel={"numpy": np.matmul, "default": lambda x1, x2, *, xp: xp.matmul(x1, x2)},
+    kernel={"numpy": np.matmul, "default": matmul},
     shape=matmul_shape,
     dtypes="numeric",
     grad={
@@ -147,11 +152,11 @@ def tensordot_shape(x1, x2, *, axes):
 def tensordot(x1, x2, *, axes, xp):
     def matrix(x, rows, columns):
         shape = tuple(math.prod(x.shape[axis] for axis in group) for group in (rows, columns))
-        return xp.reshape(xp.permute_dims(x, rows + columns), shape)
+        return reshape(xp.permute_dims(x, rows + columns), shape, xp)
 
     (kept1, summed1), (kept2, summed2) = split_axes(x1.shape, x2.shape, axes)
-    product = xp.matmul(matrix(x1, kept1, summed1), matrix(x2, summed2, kept2))
-    return xp.reshape(product, tensordot_shape(x1.shape, x2.shape, axes=axes))
+    product = matmul(matrix(x1, kept1, summed1), matrix(x2, summed2, kept2), xp=xp)
+    return reshape(product, tensordot_shape(x1.shape, x2.shape, axes=axes), xp)
 
 
 axes = Field(

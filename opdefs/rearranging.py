@@ -8,9 +8,9 @@ import itertools
 import math
 from typing import Literal
 
-import _picking
 import numpy as np
 from _cases import cases, on
+from _portable import cut, fresh, index_dtype, per_block_on_dask, surround
 from _sizes import as_tuple, common, differ, replaced, size_along
 from array_api_compat import device
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -70,9 +70,8 @@ decl_opr(
 
 def split_like(x, *likes, axis, xp):
     sizes = [math.prod(like.shape) if axis is None else like.shape[axis] for like in likes]
-    whole = (slice(None),) * x.ndim
     spans = itertools.pairwise([0, *itertools.accumulate(sizes)])
-    parts = [x[replaced(whole, axis or 0, slice(*span))] for span in spans]
+    parts = [cut(x, axis or 0, slice(*span)) for span in spans]
     return [xp.reshape(part, like.shape) for part, like in zip(parts, likes, strict=True)]
 
 
@@ -211,7 +210,7 @@ def repeated_shape(x, repeats, *, axis):
 def repeat_each(x, repeats, *, axis, xp):
     if xp.any(repeats < 0):
         raise ValueError("repeats must not be negative")
-    return xp.repeat(x, xp.astype(repeats, _picking.index_dtype(xp)), axis=axis)
+    return xp.repeat(x, xp.astype(repeats, index_dtype(xp)), axis=axis)
 
 
 decl_opr(
@@ -219,7 +218,7 @@ decl_opr(
     pyname="_repeat_each",
     inputs=["x", "repeats"],
     params=[Field("axis", int)],
-    kernel=repeat_each,
+    kernel=per_block_on_dask(repeat_each),
     shape=repeated_shape,
     dtypes={"repeats": "integral"},
     out_dtype="x",
@@ -243,7 +242,7 @@ def roll(x, *, shift, axis, xp):
         return xp.reshape(roll(xp.reshape(x, (-1,)), shift=shift, axis=0, xp=xp), x.shape)
     axes = as_tuple(axis)
     shifts = shift if isinstance(shift, tuple) else (shift,) * len(axes)
-    return xp.roll(x, shifts, axis=axes) if axes and 0 not in x.shape else x
+    return xp.roll(x, shifts, axis=axes) if axes and 0 not in x.shape else fresh(x, xp)
 
 
 decl_opr(
@@ -278,6 +277,7 @@ decl_opr(
         on((3, 4), shift=2, axis=(0, -1)),
         on((2, 0), shift=1, axis=1),
         on((), shift=1),
+        on((2,), shift=(), axis=()),
     ),
     examples="""
     >>> roll(np.array([1, 2, 3, 4]), 1)
@@ -305,19 +305,19 @@ def padded_shape(x, *, pad_width, mode, constant_values):
 
 
 def pad(x, *, pad_width, mode, constant_values, xp):
-    for axis, (before, after) in enumerate(borders(x.ndim, pad_width)):
-        if not before + after:
-            continue
+    def copies(sources, axis):
+        indices = xp.asarray(sources.tolist(), dtype=index_dtype(xp), device=device(x))
+        return xp.take(x, indices, axis=axis)
+
+    padded = {axis: pair for axis, pair in enumerate(borders(x.ndim, pad_width)) if any(pair)}
+    for axis, widths in padded.items():
         if mode == "constant":
-            start, end = (
-                xp.full(replaced(x.shape, axis, n), constant_values, dtype=x.dtype, device=device(x))
-                for n in (before, after)
-            )
-            x = xp.concat([start, x, end], axis=axis)
+            x = surround(x, axis, widths, constant_values, xp)
         else:
-            sources = np.pad(np.arange(x.shape[axis]), (before, after), mode)
-            x = xp.take(x, xp.asarray(sources.tolist(), device=device(x)), axis=axis)
-    return x
+            sources = np.pad(np.arange(x.shape[axis]), widths, mode)
+            before, _, after = np.split(sources, [widths[0], len(sources) - widths[1]])
+            x = xp.concat([copies(before, axis), x, copies(after, axis)], axis=axis)
+    return x if padded else fresh(x, xp)
 
 
 decl_opr(
@@ -351,7 +351,9 @@ decl_opr(
             "What the border holds.",
             positional=True,
         ),
-        Field("constant_values", bool | int | float | complex, 0, "The value of a constant border."),
+        Field(
+            "constant_values", bool | int | float | complex, 0, "The value of a constant border."
+        ),
     ],
     kernel=pad,
     shape=padded_shape,
@@ -393,10 +395,13 @@ decl_raw_opr(
         Field("append", object, None, "An array or scalar to put after ``x`` along ``axis``."),
     ],
     body=[
-        "parts = [part for part in (prepend, x, append) if part is not None]",
-        "for place, part in enumerate(parts):",
-        "    if part is not x and asarray(part).ndim == 0:",
-        "        parts[place] = sum(zeros_like(x), axis=axis, dtype=x.dtype, keepdims=True) + part",
+        "x = asarray(x)",
+        "parts = [x]",
+        "for place, end in (0, prepend), (2, append):",
+        "    if end is not None and asarray(end).ndim == 0:",
+        "        end = add(sum(zeros_like(x), axis=axis, dtype=x.dtype, keepdims=True), end)",
+        "    if end is not None:",
+        "        parts.insert(place, end)",
         "rows = moveaxis(concat(parts, axis=axis), axis, 0)",
         "for _ in range(n):",
         "    rows = subtract(rows[1:], rows[:-1])",

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 from _cases import cases, on
+from _portable import fresh, reshape
 from _sizes import as_tuple, differ, replaced, size_along
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -51,7 +52,9 @@ decl_opr(
     ],
     kernel={
         "numpy": lambda x, *, shape, copy: x.reshape(shape, copy=copy),
-        "default": lambda x, *, shape, copy, xp: xp.reshape(x, as_tuple(shape), copy=copy),
+        "default": lambda x, *, shape, copy, xp: reshape(
+            x, reshaped(x.shape, shape=shape), xp, copy
+        ),
     },
     shape=reshaped,
     grad={"x": "_reshape_like(grad, x)"},
@@ -77,7 +80,7 @@ decl_opr(
     inputs=["x", "like"],
     kernel={
         "numpy": lambda x, like: x.reshape(like.shape),
-        "default": lambda x, like, *, xp: xp.reshape(x, like.shape),
+        "default": lambda x, like, *, xp: reshape(x, like.shape, xp),
     },
     shape=lambda x, like: like,
     shape_only=["like"],
@@ -297,12 +300,19 @@ decl_opr(
     see_also=["broadcast_arrays", "tile"],
 )
 
+
+def broadcast_arrays(*arrays, xp):
+    shape = broadcast(*(array.shape for array in arrays))
+    views = [array if array.shape == shape else xp.broadcast_to(array, shape) for array in arrays]
+    return views[:1] + [fresh(view, xp) for view in views[1:]]
+
+
 decl_opr(
     "BroadcastArrays",
     desc="Broadcast arrays to their common shape. The first result is a view, the others copies.",
     inputs=[Doc("*arrays", "The arrays. Each keeps its dtype.")],
     returns=[Doc("*results", "One array for each input.")],
-    kernel=lambda *arrays, xp: list(xp.broadcast_arrays(*arrays)),
+    kernel=broadcast_arrays,
     shape=lambda *arrays: [broadcast(*arrays)] * len(arrays),
     out_dtype=lambda *dtypes: dtypes,
     grad={"arrays": Doc("grads", "Each is summed over its repeats.")},

@@ -7,6 +7,7 @@ cannot take the ``unique`` operators.
 
 import numpy as np
 from _cases import cases, on
+from _portable import per_block_on_dask
 from array_api_compat import device
 
 from opdsl.dsl import Doc, Field, decl_opr
@@ -23,7 +24,7 @@ OUTPUTS = {
 def unique(x, xp):
     """All four outputs, by name."""
     flat = xp.reshape(x, (-1,))
-    order = xp.argsort(flat)
+    order = xp.argsort(flat, stable=True)
     ordered = xp.take(flat, order)
     edge = xp.ones(1, dtype=xp.bool, device=device(x))
     bounds = xp.concat([edge[: flat.shape[0]], ordered[1:] != ordered[:-1], edge])
@@ -48,7 +49,7 @@ def decl_unique(name, outputs, desc, example):
         desc=desc,
         inputs=[Doc("x", "An array of any shape.")],
         returns=[Doc(output, OUTPUTS[output][0]) for output in outputs],
-        kernel=kernel,
+        kernel=per_block_on_dask(kernel),
         shape=lambda x: [x if output == "inverse_indices" else (None,) for output in outputs],
         out_dtype=[OUTPUTS[output][1] for output in outputs],
         grad={"x": Doc(f"_scatter_add(grad, {first}, x)", "A value's first occurrence gets it.")},
@@ -100,12 +101,19 @@ decl_unique(
     """,
 )
 
+
+def isin(x1, x2, *, invert, xp):
+    if x1.dtype == xp.bool:  # which torch does not take
+        x1, x2 = xp.astype(x1, xp.uint8), xp.astype(x2, xp.uint8)
+    return xp.isin(x1, x2, invert=invert)
+
+
 decl_opr(
     "Isin",
     desc="Tell for each element of one array whether another holds its value.",
     inputs=[Doc("x1", "The elements to look for."), Doc("x2", "The set, in any shape.")],
     params=[Field("invert", bool, False, "Whether to tell the opposite.")],
-    kernel=lambda x1, x2, *, invert, xp: xp.isin(x1, x2, invert=invert),
+    kernel=isin,
     shape=lambda x1, x2, *, invert: x1,
     dtypes="any",
     out_dtype="bool",

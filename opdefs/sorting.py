@@ -9,6 +9,7 @@ from typing import Literal
 import _picking
 import numpy as np
 from _cases import cases, on
+from _portable import cut
 from _sizes import replaced, size_along
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
@@ -36,8 +37,9 @@ decl_opr(
     kernel=lambda x, *, axis, descending, stable, xp: xp.sort(x, axis=axis, descending=descending),
     grad={
         "x": Doc(
-            "take_along_axis(grad, argsort(argsort(x, axis=axis, descending=descending), axis=axis),"
-            " axis=axis)",
+            """take_along_axis(
+                grad, argsort(argsort(x, axis=axis, descending=descending), axis=axis), axis=axis
+            )""",
             "Each element gets the gradient of its new place. Ties keep their order.",
         )
     },
@@ -73,8 +75,7 @@ def top_k_shapes(x, *, k, axis, largest):
 
 
 def top_k(x, *, k, axis, largest, xp):
-    order = xp.argsort(x, axis=axis, descending=largest)
-    indices = order[replaced((slice(None),) * x.ndim, axis, slice(k))]
+    indices = cut(xp.argsort(x, axis=axis, descending=largest), axis, slice(k))
     return _picking.take_along_axis(x, indices, axis=axis, xp=xp), indices
 
 
