@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,38 @@ from .. import eager, rules
 from ..dtypes import DType
 from ..eager import NDArray
 from ..node import Node
-from ..shapes import ArrayType, is_static
+from ..shapes import ArrayType, is_static, may_equal
 from .program import FUSED, operands_of, types_of
+
+
+def builtin_name(node: Node) -> str | None:
+    """The name of an operator of `opdsl.ops` that still has its own kernel."""
+    op = node.op
+    built_in = op.function is not None and op.function.__module__.startswith("opdsl.ops.")
+    return op.name if built_in and not op.registered else None
+
+
+def is_view(node: Node) -> bool:
+    """Whether the results may share the first operand's memory."""
+    if not (node.op.view and node.inputs and node.inputs[0] is not None):
+        return False
+    name = builtin_name(node)
+    if name is None or not node.types:
+        return True
+    source, result = node.inputs[0].type, node.types[0]
+    sums = name == "_sum_like" and not may_equal(source.shape, result.shape)
+    return not (sums or node.fields.get("copy") is True or source.dtype != result.dtype)
+
+
+def has_plain_fields(node: Node) -> bool:
+    """False where a field is an object that might change between now and a run."""
+
+    def is_plain(value: Any) -> bool:
+        if isinstance(value, tuple):
+            return all(map(is_plain, value))
+        return value is None or value is ... or isinstance(value, Number | str | slice | np.dtype)
+
+    return all(map(is_plain, node.fields.values()))
 
 
 def kernel_of(node: Node) -> Callable[..., Any] | None:

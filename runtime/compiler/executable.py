@@ -80,7 +80,7 @@ class _Source:
             last_use.pop(value, None)
         dying = defaultdict(list)
         for value, node in last_use.items():
-            held = value in self._plan.buffers and _spread(value.type.shape) < 2
+            held = value in self._plan.buffers and spread(value.type.shape) < 2
             if value.node.op is not CONSTANT and value.node.op is not INPUT and not held:
                 dying[node].append(value)
         return dying
@@ -106,7 +106,7 @@ class _Source:
 
     def _if_row_major(self, node: Node) -> str:
         """NumPy lays a result out like its operands, and the order of a later sum follows that."""
-        wide = [value for value in operands_of(node) if _spread(value.type.shape) > 1]
+        wide = [value for value in operands_of(node) if spread(value.type.shape) > 1]
         whole = [value for value in wide if value.type.shape == node.types[0].shape]
         tests = [f"{self._names[value]}.flags.c_contiguous" for value in whole or wide]
         return f" if {(' or ' if whole else ' and ').join(tests)} else None" if tests else ""
@@ -141,6 +141,6 @@ class _Source:
         return name
 
 
-def _spread(shape: Shape) -> int:
+def spread(shape: Shape) -> int:
     """How many dimensions have a part in the layout."""
     return sum(size != 1 for size in shape) if is_static(shape) else len(shape)

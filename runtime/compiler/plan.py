@@ -13,7 +13,7 @@ from ..eager import NDArray
 from ..node import Value
 from ..shapes import ArrayType, is_static
 from ..utility import REQUIRE_DYNAMIC_STORAGE
-from .calls import takes_buffers, ufunc_of
+from .calls import is_view, takes_buffers, ufunc_of
 from .program import Program, operands_of, results
 
 
@@ -34,14 +34,17 @@ class Plan(NamedTuple):
 
 
 def bytes_of(type: ArrayType) -> int:
-    return math.prod(type.shape) * type.dtype.itemsize  # type: ignore[arg-type,return-value]
+    """An unknown dimension is taken to be long."""
+    sizes = [1 << 20 if size is None else size for size in type.shape]
+    return math.prod(sizes) * type.dtype.itemsize
 
 
 def owners_of(program: Program) -> dict[Value, Value]:
     """For each view, the value whose memory it may share."""
     owners: dict[Value, Value] = {}
     for node in program.nodes:
-        if node.op.view and node.inputs and (source := node.inputs[0]) is not None:
+        if is_view(node):
+            source = operands_of(node)[0]
             owners.update(dict.fromkeys(results(node), owners.get(source, source)))
     return owners
 

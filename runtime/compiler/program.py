@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..eager import NDArray
 from ..errors import OpError, blame
-from ..graph import CONSTANT, INPUT, Graph, GraphNode
+from ..graph import CONSTANT, Graph, GraphNode
 from ..markers import _EXPECT_SHAPE
 from ..node import Node, Value, ancestors, serials
 from ..operator import Operator
@@ -55,6 +55,7 @@ class Program:
         inputs = self.inputs if inputs is None else inputs
         renamed: dict[Any, Any] = dict(zip(self.inputs, inputs, strict=True))
         placed: dict[Any, None] = dict.fromkeys(value.node for value in inputs)
+        start = len(placed)
 
         def unplaced(values: Iterable[Value | None]) -> list[Value]:
             return [value for value in values if value is not None and value.node not in placed]
@@ -72,7 +73,8 @@ class Program:
             for index, value in enumerate(values):
                 renamed[old, index] = value
         outputs = [renamed.get(value, value) for value in self.outputs]
-        return Program(self.graph, inputs, _needed(list(placed), outputs), outputs, self.hints)
+        nodes = _needed(list(placed)[start:], outputs)
+        return Program(self.graph, inputs, nodes, outputs, self.hints)
 
     def applied(self, operands: Sequence[Any]) -> list[Value]:
         """The outputs of a copy of this program that reads `operands`."""
@@ -92,8 +94,7 @@ def _needed(nodes: Sequence[GraphNode], outputs: Sequence[Value]) -> list[GraphN
     used = {value.node for value in outputs}
     kept = []
     for node in reversed(nodes):
-        op = node.op
-        if op is not INPUT and (node in used or op.side_effect or op in SHAPE_CHECKS):
+        if node in used or node.op.side_effect or node.op in SHAPE_CHECKS:
             kept.append(node)
             used.update([value.node for value in node.inputs if value is not None])
     return kept[::-1]

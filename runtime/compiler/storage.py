@@ -15,6 +15,7 @@ from ..node import Value
 from ..operator import Operator
 from ..shapes import is_static
 from ..utility import ASSERT_EQUAL, CALLBACK, PERSISTENT_STORAGE, TIMESTAMP, VIRTUAL_DEP
+from .calls import is_view
 from .program import Program, derive, results
 
 # Side effects that only look at the value that they hand on.
@@ -77,7 +78,7 @@ def bypass(program: Program) -> Program:
             kept = derive(node, VIRTUAL_DEP, inputs=[node.inputs[0], Value(twin, 0)], fields={})
             twins[kept, 0] = operands[0]
             return results(kept)
-        elif stored and node.op.view and not node.op.side_effect:
+        elif stored and is_view(node) and not node.op.side_effect:
             twins.update(zip(results(node), results(twin), strict=True))
             return None
         return results(twin)

@@ -1,0 +1,64 @@
+"""The engine that needs no compiler: NumPy's calls, on blocks that stay in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...eager import NDArray
+from ..program import Program, operands_of
+from .elementwise import primitive_of
+from .tape import Tape, operators_of
+
+BLOCK = 1 << 15
+
+
+class Blocked:
+    def __init__(self, program: Program) -> None:
+        self._tape = tape = Tape(program, [[node] for node in operators_of(program)])
+        self._calls = [
+            (
+                _writer(primitive_of(node)),
+                [tape.blocks[v] for v in operands_of(node)],
+                tape.blocks[r],
+            )
+            for (node,), _, (r,) in tape.steps
+        ]
+
+    def run(self, operands: Sequence[NDArray], outputs: Sequence[NDArray]) -> int:
+        """Fill the outputs, and give NumPy's flags for the floating-point errors on the way."""
+        shape, flags = outputs[0].shape, [0]
+        arrays = [
+            array.reshape(()) if array.size == 1 else np.broadcast_to(array, shape)
+            for array in (*operands, *self._tape.constants)
+        ]
+        scratch = [np.empty(BLOCK, dtype) for dtype in self._tape.scratch]
+        with np.errstate(all="call", call=lambda _, flag: flags.append(flags.pop() | flag)):
+            for key in _blocks(shape):
+                blocks = [array[key] if array.ndim else array for array in (*arrays, *outputs)]
+                like = blocks[-1]
+                blocks += [memory[: like.size].reshape(like.shape) for memory in scratch]
+                for function, sources, target in self._calls:
+                    function(*[blocks[source] for source in sources], out=blocks[target])
+        return flags[0]
+
+
+def _writer(primitive: Any) -> Callable[..., Any]:
+    if primitive is np.where:
+        return lambda *operands, out: np.copyto(out, np.where(*operands))
+    if primitive is np.astype:
+        return lambda operand, out: np.copyto(out, operand, "unsafe")
+    return primitive  # type: ignore[no-any-return]
+
+
+def _blocks(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
+    """Keys that cut an array larger than a block into runs of whole rows, where those fit."""
+    axis, row = len(shape) - 1, 1
+    while row * shape[axis] <= BLOCK:
+        axis, row = axis - 1, row * shape[axis]
+    rows = BLOCK // row
+    for index in np.ndindex(shape[:axis]):
+        for start in range(0, shape[axis], rows):
+            yield (*index, slice(start, start + rows))

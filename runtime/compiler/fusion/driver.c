@@ -1,0 +1,191 @@
+/* Runs a tape of loops over arrays, block by block, so that intermediate values stay in cache. */
+#include <fenv.h>
+#include <pthread.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* From Python's stable ABI. Declaring it here saves needing Python's headers. */
+typedef struct {
+    char *data;
+    void *owner;
+    ptrdiff_t bytes, itemsize;
+    int readonly, ndim;
+    char *format;
+    ptrdiff_t *shape, *strides, *suboffsets;
+    void *internal;
+} Buffer;
+enum { WITH_STRIDES = 0x18 };
+void *PyTuple_GetItem(void *tuple, ptrdiff_t index);
+int PyObject_GetBuffer(void *object, Buffer *buffer, int flags);
+void PyBuffer_Release(Buffer *buffer);
+void *PyEval_SaveThread(void);
+void PyEval_RestoreThread(void *state);
+
+enum {
+    BLOCK = 2048,              /* elements */
+    LONG_ROW = 256,            /* from here on, a block ends with its row */
+    SLACK = 64,                /* bytes that `fill` may write past the end of a block */
+    WORK_TO_RELEASE = 1 << 14, /* work is elements times operators */
+    WORK_FOR_THREAD = 1 << 21,
+    MOST_THREADS = 64,
+    MOST_DIMENSIONS = 64,
+    MOST_ARGUMENTS = 256,
+};
+enum { DIVIDE = 1, OVERFLOWED = 2, UNDERFLOWED = 4, INVALID = 8, FAILED = 16 }; /* as NumPy's */
+#define ERRORS (FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID)
+
+typedef int Loop(void *context, char *const *data, const ptrdiff_t *count,
+                 const ptrdiff_t *strides, void *aux);
+
+/* Made by native.py. After a flag for each array come the steps. A step's `arguments` are the
+   block of each, and then the stride of each. */
+typedef struct { ptrdiff_t arrays, scratch, steps, operators, threads, is_scalar[]; } Tape;
+typedef struct { Loop *loop; void *context, *aux; ptrdiff_t count, arguments[]; } Step;
+
+/* One thread's part: the elements from `start` to `stop` of the result, in row-major order. */
+typedef struct {
+    const Tape *tape;
+    const Buffer *arrays;
+    ptrdiff_t start, stop;
+    int status, is_thread;
+    pthread_t thread;
+} Part;
+
+static ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+static int is_aligned(const char *data, ptrdiff_t itemsize) {
+    return ((uintptr_t)data & (itemsize - 1)) == 0;
+}
+
+/* Whether element i of the result is simply element i of the array. */
+static int is_flat(const Buffer *array, const Buffer *result) {
+    ptrdiff_t stride = array->itemsize;
+    for (int axis = array->ndim; axis--; stride *= array->shape[axis])
+        if (array->shape[axis] != 1 && array->strides[axis] != stride) return 0;
+    return array->bytes * result->itemsize == result->bytes * array->itemsize &&
+           is_aligned(array->data, array->itemsize);
+}
+
+static void fill(char *to, const char *from, ptrdiff_t itemsize, ptrdiff_t count) {
+    uint64_t pattern;
+    for (int i = 0; i < 8; i++) ((char *)&pattern)[i] = from[i & (itemsize - 1)];
+    typedef uint64_t Line __attribute__((vector_size(SLACK), aligned(1), may_alias));
+    for (char *end = to + count * itemsize; to < end; to += SLACK) *(Line *)to = (Line){0} + pattern;
+}
+
+/* `count` elements of the broadcast array, from `start` on: in place, or copied to `block`. */
+static char *gather(const Buffer *array, const Buffer *result, ptrdiff_t start, ptrdiff_t count,
+                    char *block) {
+    ptrdiff_t index[MOST_DIMENSIONS], strides[MOST_DIMENSIONS], size = array->itemsize;
+    const ptrdiff_t *shape = result->shape;
+    const int last = result->ndim - 1, missing = result->ndim - array->ndim;
+    char *from = array->data, *to = block;
+    for (int axis = last; axis >= 0; start /= shape[axis--]) {
+        int repeats = axis < missing || array->shape[axis - missing] == 1;
+        strides[axis] = repeats ? 0 : array->strides[axis - missing];
+        index[axis] = start % shape[axis];
+        from += index[axis] * strides[axis];
+    }
+    const ptrdiff_t stride = strides[last];
+    if (stride == size && index[last] + count <= shape[last] && is_aligned(from, size)) return from;
+    for (;;) {
+        ptrdiff_t run = least(count, shape[last] - index[last]);
+        if (stride == 0) fill(to, from, size, run);
+        else if (stride == size) memcpy(to, from, run * size);
+        else for (ptrdiff_t i = 0; i < run; i++) {
+            if (size == 4) memcpy(to + 4 * i, from + i * stride, 4);
+            else if (size == 8) memcpy(to + 8 * i, from + i * stride, 8);
+            else to[i] = from[i * stride];
+        }
+        if (!(count -= run)) return block;
+        to += run * size;
+        for (int axis = last; axis == last || index[axis] == shape[axis]; axis--) {
+            from += strides[axis - 1] - (axis == last ? index[axis] : shape[axis]) * strides[axis];
+            index[axis] = 0;
+            index[axis - 1]++;
+        }
+    }
+}
+
+static void *run_part(void *argument) {
+    Part *part = argument;
+    const Tape *tape = part->tape;
+    const Buffer *arrays = part->arrays, *result = &arrays[tape->arrays - 1];
+    const ptrdiff_t blocks = tape->arrays + tape->scratch;
+    const ptrdiff_t room = (least(part->stop - part->start, BLOCK) * 8 / SLACK + 2) * SLACK;
+    char **data = malloc(blocks * (sizeof *data + 1 + room) + SLACK);
+    if (!data) return part->status = FAILED, NULL;
+    char *flat = (char *)(data + blocks), *memory = flat + blocks;
+    memory += -(uintptr_t)memory % SLACK;
+
+    ptrdiff_t row = 0;
+    for (ptrdiff_t i = 0; i < blocks; i++) {
+        data[i] = memory + i * room;
+        if (i >= tape->arrays) continue;
+        if (tape->is_scalar[i]) memcpy(data[i], arrays[i].data, arrays[i].itemsize);
+        else if (!(flat[i] = is_flat(&arrays[i], result))) row = result->shape[result->ndim - 1];
+    }
+    int errors = 0;
+    if (fetestexcept(ERRORS)) feclearexcept(ERRORS);
+    for (ptrdiff_t start = part->start, count; start < part->stop; start += count) {
+        count = least(BLOCK, part->stop - start);
+        if (row >= LONG_ROW) count = least(count, row - start % row);
+        for (ptrdiff_t i = 0; i < tape->arrays; i++) {
+            if (tape->is_scalar[i]) continue;
+            data[i] = flat[i] ? arrays[i].data + start * arrays[i].itemsize
+                              : gather(&arrays[i], result, start, count, memory + i * room);
+        }
+        const Step *step = (const Step *)(tape->is_scalar + tape->arrays);
+        for (ptrdiff_t left = tape->steps; left--;) {
+            char *pointers[MOST_ARGUMENTS];
+            const ptrdiff_t *strides = step->arguments + step->count;
+            for (ptrdiff_t i = 0; i < step->count; i++) pointers[i] = data[step->arguments[i]];
+            if (step->loop(step->context, pointers, &count, strides, step->aux)) part->status = FAILED;
+            errors |= fetestexcept(ERRORS); /* now, since some of NumPy's loops clear the flags */
+            step = (const Step *)(strides + step->count);
+        }
+    }
+    part->status |= (errors & FE_DIVBYZERO ? DIVIDE : 0) | (errors & FE_OVERFLOW ? OVERFLOWED : 0) |
+                    (errors & FE_UNDERFLOW ? UNDERFLOWED : 0) | (errors & FE_INVALID ? INVALID : 0);
+    free(data);
+    return NULL;
+}
+
+static int run_parts(const Tape *tape, const Buffer *arrays, ptrdiff_t size) {
+    const ptrdiff_t wanted = least(size * tape->operators / WORK_FOR_THREAD, size / BLOCK);
+    const ptrdiff_t count = wanted ? least(least(tape->threads, MOST_THREADS), wanted) : 1;
+    Part parts[MOST_THREADS];
+    for (ptrdiff_t i = 0; i < count; i++) {
+        parts[i] = (Part){tape, arrays, size * i / count, size * (i + 1) / count};
+        if (i) parts[i].is_thread = !pthread_create(&parts[i].thread, NULL, run_part, &parts[i]);
+    }
+    int status = 0;
+    for (ptrdiff_t i = 0; i < count; i++) {
+        if (parts[i].is_thread) pthread_join(parts[i].thread, NULL);
+        else run_part(&parts[i]);
+        status |= parts[i].status;
+    }
+    return status;
+}
+
+/* The last arrays of the tuple are the results: not empty, row-major, and of one shape, to which
+   the others broadcast. Called with the GIL held. */
+int run(const Tape *tape, void *tuple) {
+    Buffer *arrays = malloc(tape->arrays * sizeof *arrays);
+    ptrdiff_t held = 0;
+    int status = FAILED;
+    while (arrays && held < tape->arrays &&
+           !PyObject_GetBuffer(PyTuple_GetItem(tuple, held), &arrays[held], WITH_STRIDES))
+        held++;
+    if (held == tape->arrays) {
+        ptrdiff_t size = arrays[held - 1].bytes / arrays[held - 1].itemsize;
+        void *state = size * tape->operators >= WORK_TO_RELEASE ? PyEval_SaveThread() : NULL;
+        status = run_parts(tape, arrays, size);
+        if (state) PyEval_RestoreThread(state);
+    }
+    while (held--) PyBuffer_Release(&arrays[held]);
+    free(arrays);
+    return status;
+}

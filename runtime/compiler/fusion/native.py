@@ -1,0 +1,124 @@
+"""The C engine: `driver.c` runs generated loops for arithmetic, and NumPy's own for the rest."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dtypes import DType
+from ...eager import NDArray
+from ...node import Node
+from ..calls import loop_dtypes
+from ..program import Program, operands_of
+from . import loops
+from .elementwise import primitive_of
+from .settings import Settings
+from .tape import Tape, is_scalar, operators_of
+from .toolchain import Unavailable, load, source_of
+
+_FAILED = 16
+_LONGEST_LOOP = 48  # nodes: bounds the compiler's time, and the arguments of a step
+
+
+class Native:
+    """On few elements, `generate_all` would cost more time to build than it could save."""
+
+    def __init__(self, program: Program, settings: Settings, *, generate_all: bool) -> None:
+        nodes = operators_of(program)
+        for value in (value for node in nodes for value in operands_of(node)):
+            _require_c_type(value.type.dtype)
+        for node in nodes:
+            _require_c_type(node.types[0].dtype)
+        in_c = set(filter(loops.expression_of if generate_all else loops.only_expression_of, nodes))
+        borrowed = {node: _numpy_loop(node) for node in nodes if node not in in_c}
+        self._driver = load(source_of("driver.c"), settings).run
+        self._driver.argtypes = ctypes.c_char_p, ctypes.py_object
+
+        tape = Tape(program, list(_batches(nodes, in_c)))
+        scalars = {value for value in tape.sources if is_scalar(value)}
+        bodies = [loops.body_of(s, scalars) if s.nodes[0] in in_c else None for s in tape.steps]
+        distinct = list(dict.fromkeys(filter(None, bodies)))
+        library: Any = distinct and load(loops.library_of(distinct), settings)
+        addresses = {
+            body: ctypes.cast(library[f"loop{index}"], ctypes.c_void_p).value
+            for index, body in enumerate(distinct)
+        }
+        self.generated_loops = len(distinct)
+        self._constants = tape.constants
+        self._capsules = {capsule for capsule, _ in borrowed.values()}
+
+        arrays = len(tape.sources) + len(program.outputs)
+        words: list[Any] = [
+            arrays,
+            len(tape.scratch),
+            len(tape.steps),
+            len(nodes),
+            settings.threads,
+        ]
+        words += [value in scalars for value in (*tape.sources, *program.outputs)]
+        for step, body in zip(tape.steps, bodies, strict=True):
+            operands = step.operands if body else operands_of(step.nodes[0])
+            arguments = [*operands, *step.results]
+            words += (addresses[body], 0, 0) if body else borrowed[step.nodes[0]][1]
+            words += [len(arguments), *[tape.blocks[value] for value in arguments]]
+            words += [0 if value in scalars else value.type.dtype.itemsize for value in arguments]
+        self._tape = np.array(words, np.uintp).tobytes()
+
+    def run(self, operands: Sequence[NDArray], outputs: Sequence[NDArray]) -> int:
+        """Fill the outputs, and give NumPy's flags for the floating-point errors on the way."""
+        status: int = self._driver(self._tape, (*operands, *self._constants, *outputs))
+        if status & _FAILED:
+            raise MemoryError
+        return status
+
+
+def _require_c_type(dtype: DType) -> None:
+    if dtype not in loops.C_TYPES:
+        raise Unavailable(f"there is no C for {dtype}")
+
+
+def _batches(nodes: Sequence[Node], in_c: set[Node]) -> Iterator[list[Node]]:
+    for generated, group in itertools.groupby(nodes, in_c.__contains__):
+        run, length = list(group), _LONGEST_LOOP if generated else 1
+        yield from (run[start : start + length] for start in range(0, len(run), length))
+
+
+def _numpy_loop(node: Node) -> tuple[object, tuple[int, ...]]:
+    dtypes = (*[value.type.dtype for value in operands_of(node)], node.types[0].dtype)
+    return _look_up_loop(primitive_of(node), dtypes)
+
+
+class _CallInfo(ctypes.Structure):
+    """What NumPy documents for the capsule that `_look_up_loop` asks for by name."""
+
+    _fields_ = (
+        ("loop", ctypes.c_size_t),
+        ("context", ctypes.c_size_t),
+        ("aux", ctypes.c_size_t),
+        ("needs_python", ctypes.c_bool),
+    )
+
+
+@functools.cache
+def _look_up_loop(ufunc: Any, dtypes: tuple[DType, ...]) -> tuple[object, tuple[int, ...]]:
+    """The capsule that must stay alive, and the function, context and data that it holds."""
+    problem = Unavailable(f"NumPy lends no loop for {ufunc.__name__} on {dtypes[0]}")
+    # Another library's ufunc might call back into Python.
+    if getattr(np, ufunc.__name__, None) is not ufunc or loop_dtypes(ufunc, *dtypes[:-1]) != dtypes:
+        raise problem
+    prototype = ctypes.PYFUNCTYPE(ctypes.POINTER(_CallInfo), ctypes.py_object, ctypes.c_char_p)
+    open_capsule = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
+    try:
+        _, capsule = ufunc._resolve_dtypes_and_context(dtypes)
+        ufunc._get_strided_loop(capsule)
+        info = open_capsule(capsule, b"numpy_1.24_ufunc_call_info").contents
+    except (AttributeError, TypeError, ValueError):
+        raise problem from None
+    if info.needs_python:
+        raise problem
+    return capsule, (info.loop, info.context, info.aux)

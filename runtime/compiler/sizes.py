@@ -1,0 +1,56 @@
+"""What can be proved about shapes with unknown dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from ..markers import _EXPECT_SHAPE
+from ..node import Node, Value
+from ..shapes import is_static
+from .calls import builtin_name
+from .program import FENCES, operands_of, results
+from .storage import OBSERVERS
+
+# Built-in operators whose result has the shape of their last operand.
+_LIKE = {"_spread", "_sum_like", "_reshape_like", "astype", "ones_like", "zeros_like", "full_like"}
+_MOST_SOURCES = 8  # keeps the work for each node constant
+
+
+class Sizes:
+    """Describes each shape as a set of sources, of which it is the broadcast."""
+
+    def __init__(self, inputs: Iterable[Value]) -> None:
+        self._sources: dict[Value, frozenset[Hashable]] = {}
+        self._unsettled = {value.node for value in inputs if not is_static(value.type.shape)}
+
+    def is_settled(self, value: Value) -> bool:
+        """Whether no shape on the way to `value` is left to be checked at run time."""
+        return value.node not in self._unsettled
+
+    def equal(self, left: Value, right: Value) -> bool:
+        same_rank = len(left.type.shape) == len(right.type.shape)
+        return same_rank and self._sources_of(left) == self._sources_of(right)
+
+    def note(self, node: Node) -> None:
+        """Learn from a node that will run."""
+        operands = operands_of(node)
+        static = all(is_static(type.shape) for type in node.types)
+        if static and all(map(self.is_settled, operands)):
+            return
+        self._unsettled.add(node)
+        if node.op in FENCES or node.op in OBSERVERS:
+            operands = operands[:1]
+        elif builtin_name(node) in _LIKE:
+            operands = operands[-1:]
+        elif not node.op.elementwise and node.op is not _EXPECT_SHAPE:
+            return
+        sources = frozenset().union(*map(self._sources_of, operands))
+        if len(sources) <= _MOST_SOURCES:
+            proved = operands if node.op is _EXPECT_SHAPE else []
+            self._sources.update(dict.fromkeys([*results(node), *proved], sources))
+
+    def _sources_of(self, value: Value) -> frozenset[Hashable]:
+        shape = value.type.shape
+        if is_static(shape):
+            return frozenset([shape] if any(size != 1 for size in shape) else [])
+        return self._sources.get(value) or frozenset([value])

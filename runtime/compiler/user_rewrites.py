@@ -1,0 +1,76 @@
+"""The caller's own rewrites, which are written with ordinary operators on vars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from ..eager import NDArray
+from ..errors import DTypeError, OpError, ParamError, ShapeError
+from ..graph import CONSTANT, INPUT, Graph, GraphNode, Var
+from ..node import Node, Value
+from ..shapes import may_equal
+from ..state import changed
+from .capture import lower
+from .program import FUSED, SHAPE_CHECKS, Program, data_of, place_of
+
+
+class Call:
+    """One call of an operator, as a rewrite sees it."""
+
+    def __init__(self, graph: Graph, node: Node) -> None:
+        self._graph = graph
+        self._node = node
+        self.name = node.op.name
+        self.function = node.op.function
+        self.fields = dict(node.fields)
+        self.inputs = tuple(None if value is None else Var(graph, value) for value in node.inputs)
+
+    def producer(self, position: int) -> Call | None:
+        """The call that computes an input; None for a constant or an input of the graph."""
+        value = self._node.inputs[position]
+        computed = value is not None and value.node.op not in (INPUT, CONSTANT)
+        return Call(self._graph, value.node) if value is not None and computed else None
+
+    def constant(self, position: int) -> NDArray | None:
+        """The value of an input, if it is a constant."""
+        return data_of(self._node.inputs[position])
+
+    def __repr__(self) -> str:
+        return f"<call of {self.name}>"
+
+
+Rewrite: TypeAlias = Callable[[Call], Any]
+
+
+def apply_rewrite(program: Program, rewrite: Rewrite) -> Program:
+    """Offer each call once. What the rewrite makes is not offered to it, so this always ends."""
+    graph, owner = program.graph, f"rewrite {getattr(rewrite, '__name__', rewrite)}"
+
+    def rule(node: GraphNode) -> list[Value] | None:
+        if node.op in (CONSTANT, FUSED) or node.op in SHAPE_CHECKS:
+            return None
+        try:
+            with changed(origin=node.origin, label=node.label):
+                returned = rewrite(Call(graph, node))
+            return None if returned is None else _replacement(graph, node, returned)
+        except OpError as error:
+            error._within(owner)
+            raise
+
+    return lower(program.transform(rule))
+
+
+def _replacement(graph: Graph, node: GraphNode, returned: Any) -> list[Value]:
+    given = list(returned) if isinstance(returned, tuple | list) else [returned]
+    what = f"{node.op.name} {place_of(node)}"
+    if len(given) != len(node.types):
+        raise ParamError(f"gave {len(given)} values for the {len(node.types)} of {what}")
+    replacements = [item if isinstance(item, Var) else graph.constant(item) for item in given]
+    for var, type in zip(replacements, node.types, strict=True):
+        if var.graph is not graph:
+            raise ParamError(f"gave a var of a different graph for {what}")
+        if var.dtype != type.dtype or not may_equal(var._type.shape, type.shape):
+            kind = ShapeError if var.dtype == type.dtype else DTypeError
+            raise kind(f"gave {var._type} for {what}, which is {type}")
+    return [var._value for var in replacements]
