@@ -75,7 +75,7 @@ activation(
     .. math:: y = \frac{x}{2} \left(1 + \tanh\left(\sqrt{2/\pi} (x + 0.044715 x^3)\right)\right)
     """,
     kernel=gelu_tanh,
-    grad={"x": "grad * _gelu_tanh_slope(x)"},
+    grad={"x": Doc("grad * _gelu_tanh_slope(x)", "The exact slope of the formula above.")},
     examples="""
     >>> gelu_tanh(np.array([-1.0, 0.0, 1.0]))
     array([-0.15880801,  0.        ,  0.84119199])

@@ -47,7 +47,12 @@ def running(name, desc, **keywords):
 running(
     "cumulative_sum",
     r"The running sum, :math:`y_i = \sum_{j \le i} x_j`.",
-    grad={"x": "_cumulative_sum_backward(grad, axis or 0, include_initial)"},
+    grad={
+        "x": Doc(
+            "_cumulative_sum_backward(grad, axis=axis or 0, initial=include_initial)",
+            "The running sum of the incoming gradient, from the far end.",
+        )
+    },
     examples="""
     >>> cumulative_sum(np.array([1, 2, 3]))
     array([1, 3, 6])
@@ -62,7 +67,7 @@ running(
     r"The running product, :math:`y_i = \prod_{j \le i} x_j`.",
     grad={
         "x": Doc(
-            "_cumulative_prod_backward(grad, x, axis or 0, include_initial)",
+            "_cumulative_prod_backward(grad, x, axis=axis or 0, initial=include_initial)",
             "It needs no division, so it is exact at zeros, to any order.",
         )
     },
@@ -79,6 +84,10 @@ running(
 
 ALONG = Field("axis", int, -1)
 STEP = Field("step", Literal[1, -1], 1)
+INITIAL = Field("initial", bool, False)
+LINKS = cases(
+    on((5,), (5,)), on((2, 6), (2, 6), step=-1), on((3, 2), (3, 2), axis=0), on((0,), (0,))
+)
 
 
 def shift(x, *, axis, step, fill, xp):
@@ -122,52 +131,48 @@ decl_opr(
     shape=same_shape,
     dtypes="real floating",
     grad={
-        "a": "_adjoint(a, grad, axis, step) * _shift(result, axis=axis, step=step)",
-        "b": "_adjoint(a, grad, axis, step)",
+        "a": "_adjoint(a, grad, axis=axis, step=step) * _shift(result, axis=axis, step=step)",
+        "b": "_adjoint(a, grad, axis=axis, step=step)",
     },
-    samples=cases(
-        on((5,), (5,)), on((2, 6), (2, 6), step=-1), on((3, 2), (3, 2), axis=0), on((0,), (0,))
-    ),
+    samples=LINKS,
 )
 
 decl_raw_opr(
     "_adjoint",
-    desc="The transpose of :func:`_recurrence` in ``b``: the same links, walked the other way.",
-    inputs=["a", "b", "axis", "step"],
+    desc="The transpose of ``_recurrence`` in ``b``: the same links, walked the other way.",
+    inputs=["a", "b"],
+    params=[ALONG, STEP],
     body=["output = _recurrence(_shift(a, axis=axis, step=-step), b, axis=axis, step=-step)"],
+    samples=LINKS,
 )
 
 decl_raw_opr(
     "_product_before",
     desc="For each element, the product of those before it.",
-    inputs=["x", "axis"],
+    inputs=["x"],
+    params=[ALONG],
     body=["output = cumulative_prod(_shift(x, axis=axis, fill=1), axis=axis)"],
 )
 
-decl_raw_opr(
-    "_without_initial",
-    desc="Drop what ``include_initial`` added.",
-    inputs=["y", "axis", "include_initial"],
-    body=[
-        "before = [slice(None)] * (axis % y.ndim)",
-        "output = y[(*before, slice(1, None))] if include_initial else y",
-    ],
+WITHOUT_INITIAL = (
+    "grad = grad[(*[slice(None)] * (axis % grad.ndim), slice(1, None))] if initial else grad"
 )
 
 decl_raw_opr(
     "_cumulative_sum_backward",
-    inputs=["grad", "axis", "include_initial"],
+    inputs=["grad"],
+    params=[ALONG, INITIAL],
     body=[
-        "backwards = flip(_without_initial(grad, axis, include_initial), axis=axis)",
-        "output = flip(cumulative_sum(backwards, axis=axis), axis=axis)",
+        WITHOUT_INITIAL,
+        "output = flip(cumulative_sum(flip(grad, axis=axis), axis=axis), axis=axis)",
     ],
+    samples=cases(on((2, 3)), on((4, 2), axis=0, initial=True)),
 )
 
 decl_raw_opr(
     "_cumulative_prod_backward",
-    inputs=["grad", "x", "axis", "include_initial"],
-    body=[
-        "grad = _without_initial(grad, axis, include_initial)",
-        "output = _product_before(x, axis) * _adjoint(x, grad, axis, 1)",
-    ],
+    inputs=["grad", "x"],
+    params=[ALONG, INITIAL],
+    body=[WITHOUT_INITIAL, "output = _product_before(x, axis=axis) * _adjoint(x, grad, axis=axis)"],
+    samples=cases(on((2, 3), (2, 3)), on((4, 2), (3, 2), axis=0, initial=True)),
 )

@@ -6,8 +6,10 @@ The largest and the smallest element along some axes, and where each is.
 import math
 
 import numpy as np
+from _cases import cases, on
 from _precision import REAL
 from _reducing import (
+    AXIS,
     KEEPDIMS,
     chosen_shape,
     direct,
@@ -21,7 +23,7 @@ ONE_AXIS = Field("axis", int | None, None, "The axis to search. ``None`` searche
 
 SHARED_AMONG_TIES = {
     "x": Doc(
-        "_share_among_ties(grad, x, result, axis, keepdims)",
+        "_share_among_ties(grad, x, result, axis=axis, keepdims=keepdims)",
         "Elements that tie share the gradient equally.",
     )
 }
@@ -102,10 +104,12 @@ reduction(
 decl_raw_opr(
     "_share_among_ties",
     desc="Divide ``grad`` among the elements of ``x`` that ``extreme`` was taken from.",
-    inputs=["grad", "x", "extreme", "axis", "keepdims"],
+    inputs=["grad", "x", "extreme"],
+    params=[AXIS, KEEPDIMS],
     body=[
         "taken = (x == _spread(extreme, x, axis=axis, keepdims=keepdims)) | isnan(x)",
         "share = astype(grad / count_nonzero(taken, axis=axis, keepdims=keepdims), grad.dtype)",
         "output = where(taken, _spread(share, x, axis=axis, keepdims=keepdims), 0)",
     ],
+    samples=cases(on((2,), np.array([[1, 3, 3], [2, 0, 1]]), np.array([3, 2]), axis=1)),
 )

@@ -48,7 +48,12 @@ reduction(
     """,
     kernel={"numpy": numpy_mean, "default": statistic(standard("mean"))},
     out_dtype=default_float,
-    grad={"x": "_over_count(_spread(grad, x, axis=axis, keepdims=keepdims), axis=axis)"},
+    grad={
+        "x": Doc(
+            "_over_count(_spread(grad, x, axis=axis, keepdims=keepdims), axis=axis)",
+            "Each element gets an equal share.",
+        )
+    },
     examples="""
     >>> mean(np.array([[1, 2], [3, 4]]), axis=1)
     array([1.5, 3.5])
@@ -69,7 +74,13 @@ reduction(
     kernel=statistic(variance),
     dtypes=REAL,
     out_dtype=default_float,
-    grad={"x": "_weighted_deviation(2 * grad, x, axis, correction, keepdims)"},
+    grad={
+        "x": Doc(
+            "_spread(2 * grad, x, axis=axis, keepdims=keepdims)"
+            " * _deviation(x, axis=axis, correction=correction)",
+            r"The slope is :math:`2 (x_i - \bar{x}) / (n - \mathrm{correction})`.",
+        )
+    },
     examples="""
     >>> var(np.array([1.0, 2.0, 3.0]), correction=1)
     array(1.)
@@ -86,9 +97,9 @@ reduction(
     out_dtype=default_float,
     grad={
         "x": Doc(
-            "_weighted_deviation("
-            "grad / where(result == 0, float('inf'), result), x, axis, correction, keepdims)",
-            "Zero where all the elements are equal.",
+            "_spread(grad / where(result == 0, float('inf'), result), x, axis=axis, "
+            "keepdims=keepdims) * _deviation(x, axis=axis, correction=correction)",
+            "That of :func:`var`, over twice the result. Zero where all the elements are equal.",
         )
     },
     examples="""
@@ -116,12 +127,12 @@ decl_opr(
 )
 
 decl_raw_opr(
-    "_weighted_deviation",
-    desc="Half the gradient of :func:`var`, where ``weight`` arrives at its result.",
-    inputs=["weight", "x", "axis", "correction", "keepdims"],
+    "_deviation",
+    desc="Half the slope of :func:`var`.",
+    inputs=["x"],
+    params=[AXIS, CORRECTION],
     body=[
-        "deviation = x - mean(x, axis=axis, keepdims=True)",
-        "weighted = _spread(weight, x, axis=axis, keepdims=keepdims) * deviation",
-        "output = _over_count(weighted, axis=axis, correction=correction)",
+        "centred = x - mean(x, axis=axis, keepdims=True)",
+        "output = _over_count(centred, axis=axis, correction=correction)",
     ],
 )

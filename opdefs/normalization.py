@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 from _cases import cases, on
+from _portable import count_up
 from _precision import widened
 from _reducing import AXIS, KEEPDIMS, Axes, axes_of, broadcasts_to, reduced_shape, same_shape
 
@@ -18,6 +19,11 @@ from opdsl.runtime.shapes import may_equal, unguarded
 
 SCORES = Doc("x", "The scores. Give ``-inf`` to leave one out.")
 OVER = Field("axis", Axes, -1, "The axis or axes to normalize over. ``None`` means all.")
+EPS = Field("eps", float, 1e-5, "Keeps the divisor above zero.", min=0)
+CLASSES = Field("axis", int, -1, "The axis of ``logits`` that runs over the classes.")
+REDUCTION = Field(
+    "reduction", Literal["mean", "sum", "none"], "mean", "How the examples' losses are combined."
+)
 
 
 def peak(x, axis, xp):
@@ -35,20 +41,19 @@ def softmax(x, *, axis, xp):
 
 @widened
 def log_softmax(x, *, axis, xp):
-    shifted = x - peak(x, axis, xp)
-    return shifted - log_total(shifted, axis, xp)
+    if 0 in x.shape:  # the logarithm of an empty sum would warn
+        return xp.positive(x)
+    shifted = x - xp.max(x, axis=axis, keepdims=True)
+    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
 
 
 @widened
 def logsumexp(x, *, axis, keepdims, xp):
     top = peak(x, axis, xp)
-    kept = top + log_total(x - xp.where(xp.isfinite(top), top, 0), axis, xp)
-    return kept if keepdims else xp.squeeze(kept, axis=axes_of(axis, x.ndim))
-
-
-def log_total(shifted, axis, xp):
+    total = xp.sum(xp.exp(x - xp.where(xp.isfinite(top), top, 0)), axis=axis, keepdims=True)
     # The peak alone adds 1. So the total is less only with no finite score, where log would warn.
-    return xp.log(xp.maximum(xp.sum(xp.exp(shifted), axis=axis, keepdims=True), 1))
+    kept = top + xp.log(xp.maximum(total, 1))
+    return kept if keepdims else xp.squeeze(kept, axis=axes_of(axis, x.ndim))
 
 
 decl_opr(
@@ -152,12 +157,17 @@ decl_opr(
         Doc("weight", "The scale :math:`w`, broadcast to the shape of ``x``.", default="None"),
         Doc("bias", "The shift :math:`b`, broadcast to the shape of ``x``.", default="None"),
     ],
-    params=[OVER, Field("eps", float, 1e-5, "Keeps the divisor above zero.", min=0)],
+    params=[OVER, EPS],
     kernel=layer_norm,
     shape=layer_norm_shape,
     dtypes="real floating",
     grad={
-        "x": "_layer_norm_backward(grad if weight is None else grad * weight, x, axis, eps)",
+        "x": Doc(
+            "_layer_norm_backward("
+            "grad if weight is None else grad * weight, x, axis=axis, eps=eps)",
+            r"""With :math:`z` the standardized ``x`` and :math:`g` the weighted gradient, it is
+            :math:`(g - \bar{g} - z \, \overline{g z}) / \sqrt{\sigma^2 + \epsilon}`.""",
+        ),
         "weight": "grad * layer_norm(x, axis=axis, eps=eps)",
         "bias": "grad",
     },
@@ -178,7 +188,8 @@ decl_opr(
 
 decl_raw_opr(
     "_layer_norm_backward",
-    inputs=["grad", "x", "axis", "eps"],
+    inputs=["grad", "x"],
+    params=[OVER, EPS],
     body=[
         "x = astype(x, 'float32') if x.dtype.itemsize == 2 else x",
         "y = layer_norm(x, axis=axis, eps=eps)",
@@ -186,31 +197,41 @@ decl_raw_opr(
         "across = centred - y * mean(grad * y, axis=axis, keepdims=True)",
         "output = across / sqrt(var(x, axis=axis, keepdims=True) + eps)",
     ],
+    samples=cases(on((2, 4), (2, 4))),
 )
 
 
-CLASSES = Field("axis", int, -1, "The axis of ``logits`` that runs over the classes.")
+LABELS = np.array([2, 0, 1, 1])  # for samples
 
 
-def one_hot(labels, like, *, axis, xp):
+def matches(labels, classes, axis):
+    """Compare each label with every class, along a new axis."""
+    behind = labels.ndim - axis % (labels.ndim + 1)
+    return classes[(..., *[None] * behind)] == labels[(..., None, *[slice(None)] * behind)]
+
+
+def one_hot(labels, scores, axis, xp):
     """NaN for a label that is no class, since a lazy or traced array has no way to raise."""
-    classes = xp.cumulative_sum(xp.ones_like(like, dtype=xp.int32), axis=axis) - 1
-    labels = xp.expand_dims(labels, axis=axis)
-    hits = classes == labels
-    return xp.where(xp.any(hits, axis=axis, keepdims=True), xp.astype(hits, like.dtype), math.nan)
+    mask = matches(labels, count_up(scores.shape[axis], scores, xp), axis)
+    return xp.where(xp.any(mask, axis=axis, keepdims=True), xp.astype(mask, scores.dtype), math.nan)
+
+
+def one_hot_in_numpy(labels, scores, axis, xp):
+    classes = scores.shape[axis]
+    mask = matches(labels, np.arange(classes), axis)
+    if np.count_nonzero(mask) < labels.size:
+        wrong = labels[(labels < 0) | (labels >= classes)][0]
+        raise IndexError(f"the label {wrong} is not one of the {classes} classes")
+    return mask
 
 
 def pick(scores, labels, axis, xp):
-    hot = one_hot(labels, scores, axis=axis, xp=xp)
+    hot = one_hot(labels, scores, axis, xp)
     return xp.sum(xp.where(hot == 0, 0, scores) * hot, axis=axis)
 
 
 def pick_in_numpy(scores, labels, axis, xp):
-    classes = scores.shape[axis]
-    wrong = labels[(labels < 0) | (labels >= classes)]
-    if wrong.size:
-        raise IndexError(f"the label {wrong[0]} is not one of the {classes} classes")
-    return np.take_along_axis(scores, np.expand_dims(labels, axis), axis).squeeze(axis)
+    return np.add.reduce(scores, axis, where=one_hot_in_numpy(labels, scores, axis, xp))
 
 
 def pick_in_torch(scores, labels, axis, xp):
@@ -222,7 +243,9 @@ def cross_entropy(pick):
     @widened
     def kernel(logits, labels, *, axis, reduction, xp):
         losses = 0 - pick(log_softmax(logits, axis=axis, xp=xp), labels, axis, xp)
-        return losses if reduction == "none" else getattr(xp, reduction)(losses)
+        if reduction == "none":
+            return losses
+        return xp.sum(losses) / (math.prod(losses.shape) if reduction == "mean" else 1)
 
     return kernel
 
@@ -250,15 +273,7 @@ decl_opr(
         Doc("logits", "The scores, before any :func:`softmax`."),
         Doc("labels", "The index of each example's true class."),
     ],
-    params=[
-        CLASSES,
-        Field(
-            "reduction",
-            Literal["mean", "sum", "none"],
-            "mean",
-            "How the examples' losses are combined.",
-        ),
-    ],
+    params=[CLASSES, REDUCTION],
     kernel={
         "numpy": cross_entropy(pick_in_numpy),
         "torch": cross_entropy(pick_in_torch),
@@ -268,12 +283,15 @@ decl_opr(
     dtypes={"logits": "real floating", "labels": "integral"},
     out_dtype="logits",
     grad={
-        "logits": "_cross_entropy_backward(grad, logits, labels, axis, reduction)",
+        "logits": Doc(
+            "_cross_entropy_backward(grad, logits, labels, axis=axis, reduction=reduction)",
+            "For each example, the slope is its :func:`softmax`, less one at the true class.",
+        ),
         "labels": None,
     },
     samples=cases(
-        on((4, 3), np.array([2, 0, 1, 1])),
-        on((4, 3), np.array([2, 0, 1, 1]), reduction="none"),
+        on((4, 3), LABELS),
+        on((4, 3), LABELS, reduction="none"),
         on((2, 3, 2), np.array([[0, 2], [1, 1]]), axis=1, reduction="sum"),
         on((3,), np.array(2)),
         on((0, 3), np.zeros(0, int), reduction="sum"),
@@ -290,25 +308,41 @@ decl_opr(
 
 decl_raw_opr(
     "_cross_entropy_backward",
-    inputs=["grad", "logits", "labels", "axis", "reduction"],
+    inputs=["grad", "logits", "labels"],
+    params=[CLASSES, REDUCTION],
     body=[
-        "share = _over_count(_spread(grad, labels)) if reduction == 'mean' else grad",
-        "error = softmax(logits, axis=axis) - _one_hot(labels, logits, axis=axis)",
-        "output = error * (share if reduction == 'sum' else expand_dims(share, axis=axis))",
+        "slope = _cross_entropy_slope(logits, labels, axis=axis)",
+        "if reduction == 'mean':",
+        "    examples = [each for each in range(logits.ndim) if each != axis % logits.ndim]",
+        "    slope = _over_count(slope, axis=examples)",
+        "output = slope * (expand_dims(grad, axis=axis) if reduction == 'none' else grad)",
     ],
+    samples=cases(on((), (4, 3), LABELS), on((4,), (4, 3), LABELS, reduction="none")),
 )
 
+
+def slope(one_hot):
+    return widened(
+        lambda logits, labels, *, axis, xp: (
+            softmax(logits, axis=axis, xp=xp) - one_hot(labels, logits, axis, xp)
+        )
+    )
+
+
 decl_opr(
-    "OneHot",
-    pyname="_one_hot",
-    desc="An array such as ``like``, with one at each label's class and zero elsewhere.",
-    inputs=["labels", "like"],
-    shape_only=["like"],
+    "CrossEntropySlope",
+    pyname="_cross_entropy_slope",
+    desc="The derivative of each example's loss with respect to its scores.",
+    inputs=["logits", "labels"],
     params=[CLASSES],
-    kernel=one_hot,
-    shape=lambda labels, like, *, axis: like,
-    dtypes={"labels": "integral", "like": "real floating"},
-    out_dtype="like",
-    grad={"labels": None},
-    samples=cases(on(np.array([2, 0, 1, 1]), (4, 3))),
+    kernel={"numpy": slope(one_hot_in_numpy), "default": slope(one_hot)},
+    shape=same_shape,
+    dtypes={"logits": "real floating", "labels": "integral"},
+    out_dtype="logits",
+    grad={
+        "logits": "softmax(logits, axis=axis)"
+        " * (grad - sum(grad * softmax(logits, axis=axis), axis=axis, keepdims=True))",
+        "labels": None,
+    },
+    samples=cases(on((4, 3), LABELS), on((3, 4), LABELS, axis=0)),
 )

@@ -48,7 +48,12 @@ reduction(
     params=[AXIS, DTYPE, KEEPDIMS],
     kernel=totalling("sum", np.add),
     out_dtype=accumulator,
-    grad={"x": "_spread(grad, x, axis=axis, keepdims=keepdims)"},
+    grad={
+        "x": Doc(
+            "_spread(grad, x, axis=axis, keepdims=keepdims)",
+            "Each element gets the gradient of the sum that it went into.",
+        )
+    },
     examples="""
     >>> x = np.array([[1, 2], [3, 4]])
     >>> sum(x)
@@ -68,8 +73,8 @@ reduction(
     out_dtype=accumulator,
     grad={
         "x": Doc(
-            "_spread(grad, x, axis=axis, keepdims=keepdims) * _product_of_others(x, axis)",
-            "It needs no division, so it is exact at zeros, to any order.",
+            "_spread(grad, x, axis=axis, keepdims=keepdims) * _product_of_others(x, axis=axis)",
+            "The product of the other elements. It needs no division, so it is exact at zeros.",
         )
     },
     examples="""
@@ -186,13 +191,14 @@ decl_opr(
 decl_raw_opr(
     "_product_of_others",
     desc="For each element, the product of all the others that a reduction takes with it.",
-    inputs=["x", "axis"],
+    inputs=["x"],
+    params=[AXIS],
     body=[
         "axes = range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis",
-        "output = 1",
+        "output = ones_like(x)",
         "for each in axes:",
-        "    after = flip(_product_before(flip(x, axis=each), each), axis=each)",
-        "    output = output * _product_before(x, each) * after",
+        "    after = flip(_product_before(flip(x, axis=each), axis=each), axis=each)",
+        "    output = output * _product_before(x, axis=each) * after",
         "    x = prod(x, axis=each, keepdims=True)",
     ],
 )

@@ -87,8 +87,14 @@ floating(
     inputs=[Doc("x1", "The vertical coordinate."), Doc("x2", "The horizontal coordinate.")],
     dtypes=REAL,
     grad={
-        "x1": Doc("grad * _over_squared_radius(x2, x1)", "Zero at the origin."),
-        "x2": "-grad * _over_squared_radius(x1, x2)",
+        "x1": Doc(
+            "grad * _over_squared_radius(x2, x1)",
+            "The slope is :math:`x_2 / (x_1^2 + x_2^2)`, and zero at the origin.",
+        ),
+        "x2": Doc(
+            "-grad * _over_squared_radius(x1, x2)",
+            "The slope is :math:`-x_1 / (x_1^2 + x_2^2)`, and zero at the origin.",
+        ),
     },
     examples="""
     >>> atan2(np.array([1.0, 1.0]), np.array([1.0, -1.0]))
