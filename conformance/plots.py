@@ -68,6 +68,8 @@ def _sample(function: Callable[[Any], Any], job: dict[str, Any]) -> dict[str, An
     values = _outputs(function(xs.copy()))
     if len(xs) < 2 or not all(y.shape == xs.shape and y.dtype.kind in "biuf" for y in values):
         return {"outputs": []}
+    if not job["declared"] and np.array_equal(values, [xs]):  # a conversion or a copy
+        return {"outputs": []}
     # Random results would differ at each build. An undeclared operator must also give the
     # same for a few of the points, in another order and on two axes.
     picks = np.arange(len(xs))

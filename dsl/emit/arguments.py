@@ -40,14 +40,14 @@ def fields(op: Operator, signature: Iterable[Parameter], registry: Registry) -> 
             yield Entry(literal(param.name), blocks(param.doc, whole))
         for member in struct.fields:
             notes = _struct_field_notes(struct, member)
-            if member.name == param.name:
-                yield _entry(by_name[member.name], blocks(param.doc, *notes))
-            elif member.name in param.keywords:
-                yield _entry(by_name[member.name], notes)
+            if member.name in param.keywords:
+                shared_doc = param.doc if member.name == param.name else None
+                yield _entry(by_name[member.name], blocks(shared_doc, *notes))
             else:
                 hidden = f"Its keyword is taken, so set it through {literal(param.name + '=')}."
                 yield _entry(_struct_parameter(struct, member), blocks(*notes, hidden))
-    if op.dialect and op.dialect.has_out_dtype and all(item.name != "dtype" for item in op.inputs):
+    has_out_dtype = op.dialect and op.dialect.has_out_dtype
+    if has_out_dtype and all(item.name != "dtype" for item in op.parameters):
         yield _entry(by_name["dtype"], blocks("The dtype of the result."))
 
 
@@ -95,8 +95,14 @@ def struct_signature(struct: Struct) -> tuple[Parameter, ...]:
     return tuple(Parameter(k.name, "positional", k.annotation, k.default) for k in keywords)
 
 
-def struct_fields(struct: Struct, members: Iterable[StructField]) -> Iterator[Block]:
-    for field in members:
+def constants(struct: Struct) -> Iterator[Block]:
+    for constant in struct.constants:
+        detail = f"{literal(constant.type)}, equal to {_value(constant.default)}"
+        yield Entry(literal(constant.name), blocks(constant.doc), detail)
+
+
+def struct_fields(struct: Struct) -> Iterator[Block]:
+    for field in struct.fields:
         yield _entry(_struct_parameter(struct, field), _struct_field_notes(struct, field))
 
 
@@ -110,8 +116,8 @@ def _struct_field_notes(struct: Struct, field: StructField) -> tuple[Block, ...]
             names = ", ".join(_value(member.name) for member in enum.members)
             label = "Any combination of" if enum.combinable else "Choices"
             return blocks(field.doc or enum.doc, f"{label}: {names}.")
-    stored = f"Must fit in {literal(field.type)}." if "int" in field.type else None
-    return blocks(field.doc, stored)
+    fits = f"Must fit in {literal(field.type)}." if "int" in field.type else None
+    return blocks(field.doc, fits)
 
 
 def enums(struct: Struct) -> Iterator[Block]:

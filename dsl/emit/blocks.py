@@ -15,7 +15,9 @@ from typing import TypeAlias
 
 from ..model import Text
 
-_MARKUP = re.compile(r"[\\*`|]|_(?![^\W_])|^(?=\W)|(?<=:)(?=:)|^(?=\w+[.)] )")
+_MARKUP = re.compile(
+    r"[\\*`|]|_(?![^\W_])|^(?=\W)|(?<=:)(?=:)|^(?=(?:\d+|[A-Za-z]|[ivxlcdmIVXLCDM]+)[.)](?: |$))"
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -69,8 +69,8 @@ def describe_struct(struct: Struct, registry: Registry, users: Iterable[str]) ->
     opening, rest = _split(struct.doc)
     content: dict[str, Iterable[Block]] = {
         DESCRIPTION: blocks(rest),
-        "Fields": arguments.struct_fields(struct, struct.fields),
-        "Constants": arguments.struct_fields(struct, struct.constants),
+        "Fields": arguments.struct_fields(struct),
+        "Constants": arguments.constants(struct),
         "Enums": arguments.enums(struct),
         "Used by": blocks(", ".join(sections.link(name, registry) for name in users)),
         "Version": blocks(

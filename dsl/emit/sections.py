@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Iterable, Iterator
 
@@ -32,12 +33,17 @@ def shape(op: Operator) -> tuple[Block, ...]:
     if isinstance(rule, Signature):
         return (Listing(" ".join(rule.text.split())), *blocks(_named_shapes(op, rule)))
     if isinstance(rule, SpecCallable):
-        return blocks("Computed from the shapes of the inputs and from the fields, if any.")
+        return blocks(_computed_from(op, "shapes"))
     if rule == "elementwise" and len(op.inputs) == 1 and not op.inputs[0].variadic:
         return blocks(f"Element-wise: the result has the shape of {literal(op.inputs[0].name)}.")
     if rule == "elementwise":
         return blocks("Element-wise: the inputs broadcast together, and the result has that shape.")
     return ()
+
+
+def _computed_from(op: Operator, what: str) -> str:
+    sources = [f"the {what} of the inputs"] * bool(op.inputs) + ["the fields"] * bool(op.fields)
+    return f"Computed from {series(sources or ['nothing'])}."
 
 
 def _named_shapes(op: Operator, signature: Signature) -> str:
@@ -91,7 +97,7 @@ def _out_dtype(op: Operator, rule: OutDType | SpecCallable | None) -> str:
         case OutDType(_, name):
             return f"The dtype of {literal(name)}."
         case SpecCallable():
-            return "Computed from the dtypes of the inputs and from the fields, if any."
+            return _computed_from(op, "dtypes")
     if op.shape is None or not op.inputs:
         return "What the kernel returns."
     if len(op.inputs) == 1 and not op.inputs[0].variadic:
@@ -134,7 +140,7 @@ def _formula(formula: Formula) -> tuple[Block, ...]:
     if formula.code is None:
         return blocks("Not differentiable.", formula.note)
     saved = series(map(literal, formula.saves)) if formula.saves else "nothing"
-    return blocks(Listing(formula.code.source), formula.note, f"Saves {saved}.")
+    return blocks(Listing(inspect.cleandoc(formula.code.source)), formula.note, f"Saves {saved}.")
 
 
 def variants(op: Operator) -> Iterator[Block]:

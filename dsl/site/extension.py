@@ -39,8 +39,11 @@ def _generate(app: Sphinx) -> None:
     settings = _settings(app)
     loaded = load(settings.specs, package=settings.package)
     if loaded.registry is None:
+        # Sphinx would bury an exception's message under a traceback.
         findings = "\n".join(map(loaded.render, loaded.diagnostics))
-        raise ConfigError(f"opdsl cannot read the specs:\n{findings}")
+        _log.error("opdsl cannot read the specs, so the reference is not updated:\n%s", findings)
+        app.statuscode = 1
+        return
 
     store = app.doctreedir / "opdsl-plots.json"
     plots, failures = draw_plots(loaded.registry, store, lambda stage, done, total: None)

@@ -22,7 +22,7 @@ def setup(app: Sphinx) -> ExtensionMetadata:
     app.setup_extension("sphinx_copybutton")
     for part in (directives, links, mathml, navigation, prose, summaries):
         part.register(app)
-    app.connect("config-inited", _add_static_files)
+    app.connect("config-inited", _configure, priority=400)  # before the copy buttons read it
     # By default docutils gives up on a whole page for one line of 10,000 characters.
     app.connect("builder-inited", lambda app: app.env.settings.update(line_length_limit=10**7))
     app.add_css_file("opdsl.css")
@@ -30,7 +30,7 @@ def setup(app: Sphinx) -> ExtensionMetadata:
     return METADATA
 
 
-def _add_static_files(app: Sphinx, config: Config) -> None:
+def _configure(app: Sphinx, config: Config) -> None:
     config.html_static_path = [str(Path(__file__).with_name("static")), *config.html_static_path]
     if config.copybutton_exclude == ".linenos":  # the project has not chosen for itself
         config.copybutton_exclude = ".linenos, .gp, .go"  # copy code, not prompts or output

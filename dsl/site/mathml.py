@@ -7,6 +7,7 @@ import re
 
 from docutils import nodes
 from docutils.utils.math.latex2mathml import tex2mathml
+from docutils.utils.math.unichar2tex import uni2tex_table
 from sphinx.application import Sphinx
 from sphinx.util import logging
 from sphinx.util.math import get_node_equation_number
@@ -17,13 +18,31 @@ _log = logging.getLogger(__name__)
 # Common LaTeX that docutils does not know, and the nearest that it does.
 _SYNONYMS = (
     (r"\\(begin|end)\{(?:align|eqnarray|gather|gathered|split)\*?\}", r"\\\1{aligned}"),
-    (r"\\(?:begin|end)\{equation\*?\}|\\(?:nonumber|notag)\b", ""),
+    (r"\\(begin|end)\{dcases\}", r"\\\1{cases}"),
     (r"\\begin\{array\}\{[^{}]*\}", r"\\begin{matrix}"),
     (r"\\end\{array\}", r"\\end{matrix}"),
-    (r"\\operatorname\*", r"\\operatorname"),
-    (r"\\text(?:rm|it|bf|tt|sf|normal)\b", r"\\text"),
-    (r"\\bm\b", r"\\boldsymbol"),
+    (r"\\substack\{((?:[^{}]|\{[^{}]*\})*)\}", r"{\\begin{smallmatrix}\1\\end{smallmatrix}}"),
+    (r"\\(?:begin|end)\{equation\*?\}|\\(?:label|tag)\{[^{}]*\}|(?<=\\\\)\[\d+\w\w\]", ""),
+    (r"\\(?:nonumber|notag|hline|middle|mathop|[Bb]igg?)(?![A-Za-z])", ""),
+    (r"\\([dt]?frac) ?(\d) ?(\d)", r"\\\1{\2}{\3}"),
+    (r"\\arg(max|min)(?![A-Za-z])", r"\\arg\\\1"),
+    (r"\{\\(rm|bf|it) ", r"\\math\1{"),
+    (r"\\text(?:rm|it|bf|tt|sf|normal)\b|\\emph\b", r"\\text"),
+    *(
+        (rf"\\{unknown}(?![A-Za-z])", known)
+        for unknown, known in {
+            "bm": r"\\boldsymbol",
+            "dots": r"\\ldots",
+            "gt": ">",
+            "iff": r"\\Longleftrightarrow",
+            "lt": "<",
+            "mathbbm": r"\\mathbb",
+            r"operatorname\*": r"\\operatorname",
+            "stackrel": r"\\overset",
+        }.items()
+    ),
 )
+_SYMBOLS = {code: tex for code, tex in uni2tex_table.items() if not chr(code).isalpha()}
 # Browsers space a bar as an operator, and put no space between `tanh` and `x`.
 _SPACING = (
     (r"<mo( [^>]*)?>(?=[|‖])", r'<mo\1 lspace="0" rspace="0">'),
@@ -63,7 +82,8 @@ def _rendered(node: nodes.math | nodes.math_block, tex: str) -> str:
 def render(tex: str, *, block: bool = False) -> tuple[str, str | None]:
     """The formula as MathML; or else as it was written, with the reason."""
     try:
-        return _replaced(_SPACING, tex2mathml(_replaced(_SYNONYMS, tex), as_block=block)), None
+        known = _replaced(_SYNONYMS, tex).translate(_SYMBOLS)
+        return _replaced(_SPACING, tex2mathml(known, as_block=block)), None
     except Exception as error:  # docutils reports bad LaTeX with errors of many kinds
         fault = str(error).partition("\n")[0] or type(error).__name__
         return f'<code class="literal">{html.escape(tex)}</code>', fault

@@ -1,0 +1,100 @@
+import random
+
+import pytest
+from docutils.core import publish_doctree
+
+from opdsl.dsl.emit import blocks, document
+from opdsl.dsl.loader import load
+
+
+@pytest.fixture
+def declare(tmp_path):
+    """Declares the operator `f` with the given arguments, and gives it with its registry."""
+
+    def declare_f(arguments, declaration="decl_opr"):
+        (tmp_path / "spec.py").write_text(f"{declaration}('f', {arguments})", "utf-8")
+        loaded = load([tmp_path / "spec.py"], package="mylib")
+        assert loaded.registry, loaded.diagnostics
+        return loaded.registry.ops["f"], loaded.registry
+
+    return declare_f
+
+
+def section(text, title):
+    return " ".join(text.split(f"{title}\n{'-' * len(title)}\n")[1].split("\n\n")[0].split())
+
+
+@pytest.mark.parametrize(
+    ("desc", "summary"),
+    [
+        ("One thing. Another.", "One thing."),
+        ("Over two\nlines\n\nMore.", "Over two lines"),
+        ("Take ``a. B`` or :math:`1. 2`. Then.", "Take ``a. B`` or :math:`1. 2`."),
+        ("Sum, e.g. NaN, by 0.5. Then.", "Sum, e.g. NaN, by 0.5."),
+        ("As follows:\n\n.. math:: x", "As follows."),
+        ("Text\n.. note:: more", "Text"),
+        (".. math:: x", ""),
+        ("Title\n-----\nText.", ""),
+        ("求和。其余。", "求和。"),
+    ],
+)
+def test_the_summary_is_the_first_sentence(declare, desc, summary):
+    assert document.summary(declare(f"inputs=['x'], desc={desc!r}")[0]) == summary
+
+
+def test_a_docstring_starts_with_the_authors_text(declare):
+    desc = "Odd \"\"\" ''' \\alpha %s {x} 中文 " + "long " * 40 + "\n\n    indented\nend \\"
+    assert document.docstring(*declare(f"inputs=['x'], desc={desc!r}")).startswith(desc + "\n\n")
+
+
+def test_show_and_the_docstring_say_the_same(declare):
+    op, registry = declare("""
+        inputs=[Doc("x", "Values."), "w", "k"], params=[Field("n", int, 2, "Count.", min=1)],
+        desc="Does it.", kernel=lambda x, w, k, *, n: x, shape="(n2), (), () -> (n2 * n)",
+        dtypes={"x, w": ("float32", "integral")}, out_dtype="x",
+        grad={"x": Doc("grad * w", "Half at a tie."), "k": None}""")
+    shown, docstring = document.show(op, registry, "mylib"), document.docstring(op, registry)
+    assert shown.startswith("Does it.\n\nmylib.f(x: Array, w: Array, k: Array, *, n: int = 2)")
+    assert docstring.removeprefix("Does it.") in shown
+    for fact in (
+        "n : int, default 2 Count. At least ``1``.",
+        "``result`` has shape ``(n2 * n)``",
+        "x, w ``float32`` or any integral dtype. They are cast to their promoted dtype. k Any",
+        "x grad * w Half at a tie. Saves ``w``. k Not differentiable. w No formula",
+    ):
+        assert fact in " ".join(shown.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("kernel=lambda x, *, xp: x", "Native NumPy, PyTorch, JAX and Dask."),
+        ("kernel=lambda x: x, shape='elementwise'", "Native NumPy. Bridged PyTorch, JAX and Dask"),
+        (
+            "kernel={'numpy': lambda x: x, 'torch': lambda x: x}, shape='elementwise'",
+            "Native NumPy and PyTorch. Bridged JAX and Dask",
+        ),
+        ("kernel=lambda x: x", "Unsupported JAX and Dask: with no shape rule"),
+        ("kernel='mod:f', shape='elementwise'", "native if the imported kernel takes ``xp``"),
+        ("", "raises ``NoKernelError``"),
+    ],
+)
+def test_frameworks_follow_from_the_kernels(declare, arguments, expected):
+    text = document.docstring(*declare(f"inputs=['x'], {arguments}"))
+    assert expected in section(text, "Frameworks")
+
+
+def test_escaped_text_and_literals_read_as_they_were_given():
+    rng = random.Random(0)
+    pieces = [*"\\*`|_:<>[]#.-+=()'\" a1é", "``", "::", ".. ", "1. ", "a_", "[1]_", ">>> "]
+    settings = {"report_level": 2, "halt_level": 2, "doctitle_xform": False}
+    for _ in range(400):
+        text = " ".join("".join(rng.choices(pieces, k=rng.randint(1, 6))).split())
+        for markup in (blocks.escape(text), blocks.literal(text)) if text else ():
+            assert publish_doctree(markup, settings_overrides=settings).astext() == text, markup
+
+
+def test_a_struct_field_named_like_its_argument_is_set_through_the_struct(declare):
+    declaration = "pdef('S').add_fields('int32', 'axis', 0, 'n', 1)\ndecl_opr"
+    text = document.docstring(*declare("inputs=['x'], params=[('axis', 'S')]", declaration))
+    assert "set it through ``axis=``" in text

@@ -1,0 +1,154 @@
+import os
+import shutil
+
+import pytest
+from bs4 import BeautifulSoup
+from playwright.sync_api import sync_playwright
+
+from opdsl.dsl.build import build
+from opdsl.dsl.settings import Settings
+
+GATES = r'''"""Gates
+
+Operators that let some values through. They keep the shape.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+decl_opr(
+    "Leak",
+    desc=r"""Scale the negative elements by ``slope``. The rest pass.
+
+    .. math:: y = \max(x, 0) + \frac{\alpha}{1} \min(x, 0)
+    """,
+    inputs=[Doc("x", "Values to gate.")],
+    params=[Field("slope", float, 0.25, "Factor below zero.", min=0, max=1)],
+    kernel=lambda x, *, slope, xp: xp.where(x > 0, x, x * slope),
+    shape="elementwise",
+    dtypes="real floating",
+    grad={"x": Doc("where(x > 0, grad, grad * slope)", "The left slope at zero.")},
+    variants=["inplace", "out"],
+    examples="""
+    >>> leak(np.array([-4.0, 2.0]))
+    array([-1.,  2.])
+    """,
+    see_also=["row_gate"],
+    since="1.2",
+    deprecated="Use row_gate.",
+)
+
+decl_opr(
+    "RowGate",
+    desc="Keep the strongest column of each row.",
+    inputs=["x"],
+    params=[Field("by", Literal["value", "magnitude"], "value")],
+    returns=[Doc("best", "One for each row."), "where"],
+    kernel=lambda x, *, by: (x.max(-1), x.argmax(-1)),
+    shape="(..., n) -> (...), (...)",
+    out_dtype=["x", "int64"],
+)
+
+decl_opr("Hidden", pyname="_hidden", inputs=["x"])
+'''
+
+POOLS = """
+pdef('Window', 'How to pool.').add_enum('Mode', Doc('MAX', 'The largest.'), 'MEAN').add_fields(
+    'uint32', Doc('size', 'Side of the window.'), 2)
+decl_opr('Pool', inputs=[Doc('src', 'A :class:`.SymbolVar`.')], params='Window', version=3)
+"""
+
+
+class Library:
+    """Specs in a folder, and the site built from them."""
+
+    def __init__(self, root, specs):
+        self.specs, self.out = root / "opdefs", root / "out"
+        self.html = self.out / "html"
+        self.specs.mkdir(parents=True)
+        for name, text in specs.items():
+            (self.specs / name).write_text(text, "utf-8")
+
+    def build(self, *, out=None, strict=False):
+        out = out or self.out
+        return build(Settings((self.specs,), out, "mylib", out / "mylib", strict=strict))
+
+    def edit(self, name, old, new):
+        text = (self.specs / name).read_text("utf-8")
+        assert old in text
+        (self.specs / name).write_text(text.replace(old, new), "utf-8")
+
+    def page(self, name):
+        markup = (self.html / f"{name}.html").read_text("utf-8")
+        return BeautifulSoup(markup, "html.parser").article
+
+    def text(self, name, section=None):
+        page = self.page(name)
+        return " ".join((page.find(id=section) if section else page).get_text().split())
+
+    def files(self, out=None):
+        out = out or self.out
+        paths = (path for path in out.rglob("*") if path.is_file())
+        return {path.relative_to(out).as_posix(): path.read_bytes() for path in paths}
+
+
+@pytest.fixture(scope="session")
+def site_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _private_cache(site_cache):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(site_cache))
+        yield
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """Makes a `Library` from a spec's text, from texts by file name, or from the samples."""
+
+    def make(specs=None):
+        if isinstance(specs, str):
+            specs = {"spec.py": specs}
+        specs = specs or {"gates.py": GATES, "pools.oprdecl": POOLS}
+        return Library(tmp_path_factory.mktemp("library"), specs)
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def site(library):
+    """The samples, built. Tests only read it."""
+    sample = library()
+    assert sample.build(strict=True).diagnostics == []
+    return sample
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def tab(browser):
+    """A browser tab. A script's error fails the test, and so does a request to another machine."""
+    context = browser.new_context()
+    faults = []
+
+    def refuse(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    context.route(lambda url: not url.startswith(("file://", "http://127.0.0.1:")), refuse)
+    page = context.new_page()
+    page.on("pageerror", faults.append)
+    yield page
+    context.close()
+    assert faults == []

@@ -1,0 +1,63 @@
+import pytest
+from playwright.sync_api import expect
+
+
+def address(site, name):
+    return (site.html / f"{name}.html").as_uri()
+
+
+def test_search_open_follow_a_link_and_see_a_formula(site, tab):
+    tab.goto(address(site, "index"))
+    tab.fill("input.sidebar-search", "leak")
+    tab.press("input.sidebar-search", "Enter")
+    tab.locator("#search-results a", has_text="mylib.leak").first.click()
+    expect(tab.locator("article h1")).to_contain_text("leak")
+
+    above, below = (part.bounding_box() for part in tab.locator("math mfrac > *").all())
+    assert 0 < above["height"] <= below["y"] - above["y"]
+
+    tab.click("#see-also p a")
+    expect(tab.locator("article h1")).to_contain_text("row_gate")
+    expect(tab.locator(".sidebar-tree .current-page")).to_have_text("Gates")
+    tab.click(".sidebar-tree >> text=Pools")
+    expect(tab.locator("article h1")).to_contain_text("Pools")
+
+
+def test_search_finds_words_of_a_description(site, tab):
+    tab.goto(address(site, "search") + "?q=strongest")
+    expect(tab.locator("#search-results li a")).to_have_text(["row_gate"])
+
+
+def test_typing_suggests_operators_with_their_summaries(site, tab):
+    tab.goto(address(site, "ops/leak"))
+    tab.locator("input.sidebar-search").press_sequentially("row g")
+    expect(tab.locator(".opdsl-suggestions a")).to_contain_text(["Keep the strongest column"])
+    tab.keyboard.press("ArrowDown")
+    tab.keyboard.press("Enter")
+    expect(tab).to_have_url(address(site, "ops/row_gate"))
+
+
+def test_the_copy_button_takes_code_without_prompt_or_output(site, tab):
+    tab.goto(address(site, "ops/leak"))
+    tab.evaluate("document.addEventListener('copy', e => { window.copied = e.target.value })")
+    tab.locator("#example .copybtn").click()
+    assert tab.evaluate("window.copied").strip() == "leak(np.array([-4.0, 2.0]))"
+
+
+def test_the_page_and_its_plot_follow_the_colour_scheme(site, tab):
+    tab.goto(address(site, "ops/leak"))
+    colours = []
+    for scheme in ("light", "dark"):
+        tab.emulate_media(color_scheme=scheme)
+        background = tab.evaluate("getComputedStyle(document.body).backgroundColor")
+        label = tab.locator(".opdsl-plot text").first.evaluate("e => getComputedStyle(e).fill")
+        colours.append([int(colour[4:].split(",")[0]) for colour in (background, label)])
+    (light, on_light), (dark, on_dark) = colours
+    assert light - on_light > 100 and on_dark - dark > 100
+
+
+@pytest.mark.parametrize("name", ["index", "ops/leak", "ops/pool", "params/Window", "source/gates"])
+def test_pages_fit_a_phone(site, tab, name):
+    tab.set_viewport_size({"width": 360, "height": 700})
+    tab.goto(address(site, name))
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 360

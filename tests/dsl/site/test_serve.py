@@ -1,0 +1,104 @@
+import contextlib
+import http.client
+import queue
+import re
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+PATIENCE = 60
+
+
+class Served:
+    """`opdsl serve` on a library."""
+
+    def __init__(self, sample, spec, port=0):
+        self.sample = sample
+        command = [sys.executable, "-c", "from opdsl.cli import main; main()", "serve", spec]
+        self.process = subprocess.Popen(
+            [*command, "--out", sample.out, "--package", "mylib", "--port", str(port)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self._lines = queue.Queue()
+        threading.Thread(target=lambda: [*map(self._lines.put, self.process.stdout)]).start()
+
+    def wait_for(self, pattern):
+        while not (found := re.search(pattern, self._lines.get(timeout=PATIENCE))):
+            pass
+        return found
+
+    def get(self, path, **headers):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request("GET", path, headers=headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+
+
+@pytest.fixture
+def serve():
+    started = []
+
+    def start(sample, spec=None, *, port=0):
+        started.append(served := Served(sample, spec or sample.specs, port))
+        if not port:
+            served.port = int(served.wait_for(r"http://127\.0\.0\.1:(\d+)/")[1])
+        return served
+
+    yield start
+    for served in started:
+        served.process.kill()
+        served.process.wait()
+
+
+def test_the_page_reloads_after_an_edit_and_survives_a_broken_spec(library, serve, tab):
+    sample = library()
+    served = serve(sample)
+    tab.goto(f"http://127.0.0.1:{served.port}/ops/row_gate.html")
+    summary, problems = tab.locator(".opdsl-summary"), tab.locator("#opdsl-problems")
+
+    sample.edit("gates.py", "strongest", "<loudest>")
+    expect(summary).to_contain_text("<loudest>", timeout=PATIENCE * 1000)
+
+    sample.edit("gates.py", "returns=", "retruns=")
+    expect(problems).to_contain_text(re.compile(r"gates.py:\d+:5: error"), timeout=PATIENCE * 1000)
+    served.wait_for("retruns")
+    tab.reload()
+    expect(summary).to_contain_text("<loudest>")
+
+    sample.edit("gates.py", "retruns=", "returns=")
+    expect(problems).to_have_count(0, timeout=PATIENCE * 1000)
+
+
+def test_only_the_sites_files_are_served(library, serve):
+    sample = library("decl_opr('A', inputs=['x'])")
+    served = serve(sample)
+    (sample.html / "link.json").symlink_to(sample.out / "registry.json")
+    assert served.get("/")[0] == served.get("/ops/a.html?x=1")[0] == 200
+    outside = ["/../registry.json", "/%2e%2e/registry.json", f"/{sample.out}/registry.json"]
+    for path in [*outside, "/link.json", "/.opdsl-files", "/ops/", "/ops", "/%00"]:
+        assert served.get(path)[0] == 404, path
+    assert served.get("/", Host="elsewhere.invalid")[0] == 403
+
+    second = serve(sample, port=served.port)
+    second.wait_for("cannot listen on 127.0.0.1")
+    assert second.process.wait(PATIENCE) == 2
+    served.process.send_signal(signal.SIGINT)
+    assert served.process.wait(PATIENCE) == 0
+
+
+def test_a_spec_broken_from_the_start_is_served_once_its_helper_is_mended(library, serve):
+    spec = "from _words import TEXT\ndecl_opr('A', inputs=['x'], desc=TEXT)"
+    sample = library({"spec.py": spec, "_words.py": "TEXT = ("})
+    served = serve(sample, sample.specs / "spec.py")
+    assert served.get("/")[0] == 404
+    assert b"error[" in served.get("/.opdsl/state")[1]
+    (sample.specs / "saved.tmp").write_text("TEXT = 'Mended.'")
+    (sample.specs / "saved.tmp").replace(sample.specs / "_words.py")
+    served.wait_for("Built the site")
+    assert b"Mended." in served.get("/ops/a.html")[1]
