@@ -137,14 +137,16 @@ pooling = [
     Field("kernel_size", Pair, doc="The size of the window.", min=1, positional=True),
     Field("stride", Pair | None, None, "By default the window's size.", min=1, positional=True),
     Field("padding", Pair, 0, "The border, at most half the window.", min=0, positional=True),
+    dilation,
     Field("ceil_mode", bool, False, "Whether a last window may hang over the end of the border."),
 ]
 count_include_pad = Field("count_include_pad", bool, True, "Whether the border counts, as zeros.")
-WINDOW = "kernel_size, stride, padding, ceil_mode=ceil_mode"
+WINDOW = "kernel_size, stride, padding, dilation=dilation, ceil_mode=ceil_mode"
 POOLS = [
     on((2, 4, 4), kernel_size=2),
     on((1, 2, 5, 4), kernel_size=(3, 2), stride=(2, 1), padding=1),
     on((5, 4), kernel_size=2, ceil_mode=True),
+    on((5, 5), kernel_size=2, stride=1, dilation=2),
     on((3, 2), kernel_size=1),
     on((0, 2, 2), kernel_size=2),
 ]
@@ -168,19 +170,17 @@ decl_opr(
     "MaxPool2d",
     desc="Find the largest element of each window. NaN is the largest, and the border never is.",
     inputs=[images],
-    params=[*pooling, dilation],
+    params=pooling,
     kernel=max_pool2d,
     shape=pooled_shape,
     dtypes=("integral", "real floating"),
     grad={
         "x": Doc(
-            f"""_max_pool2d_backward(
-                grad, x, result, _window_positions(x, {WINDOW}, dilation=dilation)
-            )""",
+            f"_max_pool2d_backward(grad, x, result, _window_positions(x, {WINDOW}))",
             "At a tie, all of it goes to the window's first largest element, in row-major order.",
         )
     },
-    samples=cases(*POOLS, on((5, 5), kernel_size=2, stride=1, dilation=2)),
+    samples=cases(*POOLS),
     examples="""
     >>> max_pool2d(np.arange(16).reshape(4, 4), 2)
     array([[ 5,  7],
@@ -237,7 +237,7 @@ decl_opr(
     "WindowPositions",
     pyname="_window_positions",
     inputs=["like"],
-    params=[*pooling, dilation],
+    params=pooling,
     kernel=window_positions,
     shape=lambda like, **window: (
         math.prod(pair(window["kernel_size"])),
