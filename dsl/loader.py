@@ -93,8 +93,9 @@ def load(
         registry = check(reader.specs(files, progress), builtins, report, progress)
         reader.carry_helpers(registry)
         check_file_names(reader.texts, report)
-        found, paths_read = report.close(), {file: root / file for file in sorted(reader.parsed)}
+        paths_read = {file: root / file for file in sorted(reader.parsed)}
         # Freed now, the syntax trees are never scanned by the garbage collector.
+        found = report.close()
         reader.parsed.clear()
 
     texts = dict(sorted(reader.texts.items()))
@@ -270,15 +271,17 @@ class _Reader(Evaluator):
             return "a spec runs inside the build, so it must not exit"
         if isinstance(error, NameError) and error.name:
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            known = [*WORDS, *frame.f_globals, *frame.f_locals]
-            return suggest(error.name, known, f"define or import {error.name!r} first")
+            known = itertools.chain(WORDS, frame.f_globals, frame.f_locals)
+            return self.report.suggest(error.name, known, f"define or import {error.name!r} first")
         if isinstance(error, AttributeError) and error.name:
             return suggest(error.name, dir(error.obj), "check the attribute's name")
         if isinstance(error, ModuleNotFoundError) and error.name:
             folder = (self.root / source.file).parent
+            helpers = [path.stem for path in folder.glob("_*.py")]
+            if error.name in helpers:
+                return "only an import statement finds a helper"
             if (folder / f"{error.name}.py").exists():
                 return f"a helper's name starts with '_': rename it _{error.name}.py"
-            helpers = [path.stem for path in folder.glob("_*.py")]
             return suggest(error.name, helpers, "install it, or put a helper beside the spec")
         return None
 

@@ -121,6 +121,8 @@ class Source:
                 pending += [node.func, *node.args, *[each.value for each in node.keywords]]
             elif isinstance(node, (ast.Constant, ast.Name)):
                 continue
+            elif isinstance(node, (ast.List, ast.Tuple)):
+                pending += node.elts
             elif isinstance(node, (ast.Import, ast.ImportFrom)):
                 self.imports.append(node)
             else:

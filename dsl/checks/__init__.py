@@ -22,6 +22,10 @@ from .operators import Declaration
 from .report import Report, Site
 from .structs import Structs
 
+# A title may be underlined, and overlined too.
+_RULE = r"[ \t]*[-=~#*^]{3,}[ \t]*$"
+_TITLE = re.compile(rf"\s*(?:{_RULE}\s*)?(?P<title>\S.*)(?:\n{_RULE})?", re.MULTILINE)
+
 
 class Spec(NamedTuple):
     source: Source
@@ -116,19 +120,20 @@ def _group_name(file: str, taken: Mapping[str, Group]) -> str:
 
 def _heading(source: Source) -> tuple[str, Text | None]:
     """The title and introduction: the docstring's first line, and the rest."""
-    docstring = ast.get_docstring(source.tree, clean=False) or ""
+    docstring = (
+        (ast.get_docstring(source.tree, clean=False) or "").encode(errors="replace").decode()
+    )
     if is_dialect_file(source.file):
-        docstring = docstring.replace("\\\\", "\\")
-    docstring = docstring.encode(errors="replace").decode()
-    # A title may be underlined, and overlined too.
-    rule = r"[ \t]*([=\-~#*^])\{}{{2,}}[ \t]*(?:\n|$)"
-    pattern = rf"\s*(?:{rule.format(1)})?(?P<title>.*)\n?(?:{rule.format(3)})?\s*"
-    match = re.match(pattern, docstring)
-    if match is None or not match["title"].strip():
+        docstring = prose.unescape(docstring)
+    match = _TITLE.match(docstring)
+    # A declaration that was switched off by quoting it is no title.
+    if match is None or match["title"].startswith(("decl_opr(", "decl_raw_opr(", "pdef(")):
         stem = re.sub(r"[_\s]+", " ", PurePosixPath(source.file).stem).strip()
         return stem[:1].upper() + stem[1:], None
-    intro = prose.dedent(docstring[docstring.rfind("\n", 0, match.end()) :])
-    line = source.tree.body[0].lineno + docstring.count("\n", 0, match.end())
-    at = Location(source.file, min(line, source.tree.body[0].end_lineno or line), 1)
-    has_intro = match.end() < len(docstring)
-    return match["title"].strip(), Text(intro, at) if has_intro else None
+    title, rest = match["title"].strip(), docstring[match.end() :]
+    if not rest.strip():
+        return title, None
+    string = source.tree.body[0]
+    line = string.lineno + docstring.count("\n", 0, len(docstring) - len(rest.lstrip()))
+    at = Location(source.file, min(line, string.end_lineno or line), 1)
+    return title, Text(prose.dedent(rest), at)

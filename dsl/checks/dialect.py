@@ -6,7 +6,7 @@ import ast
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from ..diagnostics import Problem, counted
+from ..diagnostics import Problem, closest, counted, suggest
 from ..model import Code, Dialect, Field, Operator, StructParam
 from . import prose
 from .arguments import Arguments, Given
@@ -84,20 +84,24 @@ class Reading:
         )
 
     def _check_attributes(self, snippet: Snippet) -> None:
+        report = snippet.given.owner.report
         for node in snippet.parsed.nodes:
             if not isinstance(node, ast.Attribute) or not isinstance(node.value, ast.Name):
                 continue
             module, name = node.value.id, node.attr
-            known: Collection[str]
+            code = Problem.UNKNOWN_NAME
             if module == "_opr_param_defs":
-                if self.structs.use(name) or snippet.given.owner.report.may_be_skipped(name):
+                if self.structs.use(name) or report.may_be_skipped(name):
                     continue
-                known = self.structs.names()
-            elif name in (known := _MODULES.get(module, [name])):
+                help = report.suggest(name, self.structs.names(), "declare it with pdef")
+            elif module in _MODULES and name not in _MODULES[module]:
+                help = suggest(name, _MODULES[module], "opdsl lacks it, so a call will fail")
+                # MegEngine has more of these, and one such body must not stop a whole build.
+                code = code if closest(name, _MODULES[module]) else Problem.UNSUPPORTED_NAME
+            else:
                 continue
             message = f"unknown name '{module}.{name}' in {snippet.what}"
-            help = snippet.given.owner.report.suggest(name, known, f"{module} has no such member")
-            snippet.report(node.lineno, Problem.UNKNOWN_NAME, message, help, name)
+            snippet.report(node.lineno, code, message, help, name)
 
 
 def read(

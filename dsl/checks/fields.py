@@ -73,33 +73,30 @@ def read_field(given: Given, parameters: Namespace) -> Field:
 
 
 def _read_type(given: Given) -> Type:
-    def convert(hint: Any) -> Type:
-        origin, items = get_origin(hint), get_args(hint)
-        if origin is Literal:
-            if items and all(type(item) in (str, int, bool, NoneType) for item in items):
-                for item in items:
-                    if isinstance(item, str):
-                        given.part(item).string()
-                return Type("literal", choices=items)
-            help = "a Literal holds strings, integers, True, False or None"
-        elif origin in (Union, UnionType):
-            return Type("union", tuple(map(convert, items)))
-        elif origin is tuple and len(items) == 2 and items[1] is ...:
-            return Type("sequence", (convert(items[0]),))
-        elif origin is tuple and items:
-            return Type("tuple", tuple(map(convert, items)))
-        elif hint is None or (isinstance(hint, type) and hint in _PLAIN):
-            return _PLAIN[hint]
-        elif (origin or hint) is getattr(sys.modules.get("numpy"), "dtype", None):
-            return Type("dtype")
-        elif isinstance(origin or hint, type) and (origin or hint) in (list, tuple, Sequence):
-            help = "write tuple[int, ...] or the like, which takes a list too"
-        else:
-            help = "write the type itself, without quotes" if isinstance(hint, str) else _TYPES
-        message = f"a field cannot have the type {shown(hint)}"
-        raise given.refuse(Problem.BAD_FIELD_TYPE, message, help)
-
-    return convert(given.value)
+    hint = given.value
+    origin, items = get_origin(hint) or hint, get_args(hint)
+    if origin is Literal and items:
+        if all(type(item) in (str, int, bool, NoneType) and _printable(item) for item in items):
+            return Type("literal", choices=items)
+        help = "a Literal holds strings, integers, True, False or None"
+    elif items and (origin is Union or origin is UnionType):
+        return Type("union", tuple(_read_type(given.part(item)) for item in items))
+    elif origin is tuple and len(items) == 2 and items[1] is ...:
+        return Type("sequence", (_read_type(given.part(items[0])),))
+    elif origin is tuple and items:
+        return Type("tuple", tuple(_read_type(given.part(item)) for item in items))
+    elif hint is not None and not isinstance(origin, type):
+        help = "write the type itself, without quotes" if isinstance(hint, str) else _TYPES
+    elif origin in _PLAIN:
+        return _PLAIN[origin]
+    elif (origin.__module__, origin.__name__) == ("numpy", "dtype"):
+        return Type("dtype")
+    else:
+        is_sequence = origin in (list, tuple, Sequence)
+        help = (
+            "write tuple[int, ...] or the like, which takes a list too" if is_sequence else _TYPES
+        )
+    raise given.refuse(Problem.BAD_FIELD_TYPE, f"a field cannot have the type {shown(hint)}", help)
 
 
 def _read_bound(given: Given) -> int | float | None:

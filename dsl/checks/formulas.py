@@ -102,29 +102,29 @@ class _Reader:
         self._check_no_writes(snippet, code.operators)
         return Formula(inputs, code, reads, self._saves(snippet, code.operators), note)
 
-    def _refuse(self, snippet: Snippet, problem: str, help: str, word: str = "") -> None:
+    def _report(self, snippet: Snippet, problem: str, help: str, word: str = "") -> None:
         snippet.given.report(Problem.BAD_GRADIENT, f"{snippet.what} {problem}", help, word)
 
     def _check_form(self, snippet: Snippet, inputs: tuple[str, ...]) -> None:
         top = snippet.parsed.nodes[1]
         if any(isinstance(node, ast.NamedExpr) for node in snippet.parsed.nodes):
-            self._refuse(snippet, "assigns a name", "move shared work into an operator")
+            self._report(snippet, "assigns a name", "move shared work into an operator")
         for each in self.op.inputs:
             if each.shape_only and each.name in inputs:
-                self._refuse(snippet, f"is for {each.name!r}, which is shape_only", "remove it")
+                self._report(snippet, f"is for {each.name!r}, which is shape_only", "remove it")
         variadic = any(each.variadic and (each.name,) == inputs for each in self.op.inputs)
         if isinstance(top, (ast.Tuple, ast.List)) and inputs and not variadic:
             spread = any(isinstance(item, ast.Starred) for item in top.elts)
             if not spread and (len(top.elts) != len(inputs) or len(inputs) == 1):
                 problem = f"gives a tuple of {len(top.elts)} for {counted(len(inputs), 'input')}"
-                self._refuse(snippet, problem, "give one gradient for each input in the key")
+                self._report(snippet, problem, "give one gradient for each input in the key")
 
     def _check_gradient(self, snippet: Snippet, name: str) -> None:
         spelling = name if name in ("grad", "grads") else "grad_NAME"
         self.spelling = self.spelling or spelling
         if spelling != self.spelling:
             problem = f"uses {name}, but the operator already uses {self.spelling}"
-            self._refuse(snippet, problem, "use only one of grad, grads[i] and grad_NAME", name)
+            self._report(snippet, problem, "use only one of grad, grads[i] and grad_NAME", name)
         flags = self.op.differentiable
         if name == "grads":
             for node in snippet.parsed.nodes:
@@ -134,11 +134,11 @@ class _Reader:
             self._check_differentiable(snippet, name, self.named.index(name))
         elif self.count is None:
             problem = "uses bare grad, but the outputs are variadic"
-            self._refuse(snippet, problem, f"use grads or {self.named[-1]}", name)
+            self._report(snippet, problem, f"use grads or {self.named[-1]}", name)
         elif flags is not None and sum(flags) != 1:
             problem = f"uses bare grad, but {sum(flags)} outputs are marked as differentiable"
             help = "use grads[i] or grad_NAME, or mark exactly one output as differentiable"
-            self._refuse(snippet, problem, help, name)
+            self._report(snippet, problem, help, name)
 
     def _check_index(self, snippet: Snippet, index: str) -> None:
         if self.count is None or not index.removeprefix("-").isdecimal():
@@ -147,22 +147,22 @@ class _Reader:
             self._check_differentiable(snippet, f"grads[{index}]", int(index))
         else:
             problem = f"uses grads[{index}], but the operator has {counted(self.count, 'output')}"
-            self._refuse(snippet, problem, f"the last is grads[{self.count - 1}]", "grads")
+            self._report(snippet, problem, f"the last is grads[{self.count - 1}]", "grads")
 
     def _check_differentiable(self, snippet: Snippet, name: str, position: int) -> None:
         if self.op.differentiable and not self.op.differentiable[position]:
             problem = f"uses {name}, but that output is marked as not differentiable"
-            self._refuse(snippet, problem, "remove it, or change output_differentiability", name)
+            self._report(snippet, problem, "remove it, or change output_differentiability", name)
 
     def _check_no_writes(self, snippet: Snippet, operators: tuple[str, ...]) -> None:
         help = "a formula must not change the incoming gradient or a saved value"
         for name in operators:
             if self.scope.operators[name].name != name:
-                self._refuse(snippet, f"uses the in-place variant {name}", help, name)
+                self._report(snippet, f"uses the in-place variant {name}", help, name)
         for call, name in calls(snippet, operators):
             keywords = [keyword.arg for keyword in call.keywords]
             if "out" in keywords and "out" in self.scope.operators[name].variants:
-                self._refuse(snippet, f"calls {name} with out=", help, name)
+                self._report(snippet, f"calls {name} with out=", help, name)
 
     def _saves(self, snippet: Snippet, operators: tuple[str, ...]) -> tuple[str, ...]:
         """The arrays that are named anywhere but where only their shape and dtype are read."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import re
 import textwrap
 from typing import NamedTuple
 
+from ..diagnostics import Problem
 from ..model import Text
 from ..vocabulary import Doc
-from .arguments import Arguments, Form, Given
+from .arguments import Arguments, Form, Given, shown
 
 _DOC = Form(("id", "doc", "typestr", "default"), required=("id",))
 
@@ -42,12 +44,20 @@ def description(given: Given) -> Text | None:
 
 def text(given: Given) -> Text | None:
     value = given.string()
-    return _located(given, value.replace("\\\\", "\\") if given.owner.escaped else value)
+    return _located(given, unescape(value) if given.owner.escaped else value)
+
+
+def unescape(value: str) -> str:
+    """MegEngine's doc text is escaped twice, and unevenly."""
+    return value.replace("\\\\", "\\")
 
 
 def doctest(given: Given) -> Text | None:
     if ">>>" not in given.string() and given.value.strip():
         raise given.mistyped("doctest text", "start each statement with '>>> '")
+    if match := re.search(r"^[ \t]*(>>>\S.*)", given.value, re.MULTILINE):
+        message = f"the example {shown(match[1])} has no space after '>>>'"
+        given.report(Problem.WRONG_VALUE, message, "doctest needs one", match[1])
     return _located(given, given.value)
 
 

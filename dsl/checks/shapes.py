@@ -76,15 +76,16 @@ def _read_signature(given: Given, op: Operator) -> Signature:
     if any(group.leading for group in outputs) and not any(group.leading for group in inputs):
         raise _refuse(given, "has '...' in an output, but in no input")
     known = [*bound, *(name for name, field in fields.items() if is_integer(field.type))]
-    for size in (size for group in outputs for size in group.core):
-        for name in sorted(parse(size, "eval").free):
-            if name in known or not arguments.sound("params"):
-                continue
-            if name in fields:
-                problem = f"uses the field {name!r}, which is not always an int"
-                raise _refuse(given, problem, "give a function", name)
-            help = suggest(name, known, "use a dimension of an input, or an integer field")
-            raise _refuse(given, f"has a dimension {name!r} that no input binds", help, name)
+    used = {name for group in outputs for size in group.core for name in parse(size, "eval").free}
+    for name in sorted(used.difference(known)) if arguments.sound("params") else ():
+        problem = f"has a dimension {name!r} that no input binds"
+        help = suggest(name, known, "use a dimension of an input, or an integer field")
+        if name in fields:
+            problem, help = (
+                f"uses the field {name!r}, which is not always an int",
+                "give a function",
+            )
+        given.report(Problem.BAD_SHAPE, f"the shape {problem}", help, name)
     return Signature(text, inputs, outputs)
 
 

@@ -148,6 +148,11 @@ def test_the_helpers_that_a_spec_may_need_are_carried_without_being_run(registry
         ({"_a.py": "decl_opr('A', inputs=[])", "s.py": "import _a"}, "E107", "_a.py"),
         ({"_kernels.py": "", "s.py": "import _kernals"}, "E104", "did you mean '_kernels'"),
         ({"my_kernels.py": "", "s.py": "import my_kernels"}, "E104", "_my_kernels.py"),
+        (
+            {"_k.py": "", "s.py": "import importlib as i\ni.import_module('_k')"},
+            "E104",
+            "statement",
+        ),
         ({"s.py": "def f(): f()\nf()"}, "E104", "RecursionError"),
         ({"s.py": "x = " + "1 + " * 100_000 + "1"}, "E105", "nested"),
         ({"s.py": "x = " + "[" * 1000}, "E105", "nested"),

@@ -82,6 +82,11 @@ def test_the_docstring_gives_title_and_introduction(registry_of, docstring, intr
     assert (group.title, group.intro and group.intro.value) == ("Title", intro)
 
 
+def test_a_quoted_declaration_is_no_title(registry_of):
+    (group,) = registry_of(f'"""\n{DECLARE("old")}"""\n{DECLARE("f")}', "two_words.py").groups
+    assert (group.title, group.intro, group.operators) == ("Two words", None, ("f",))
+
+
 def test_files_that_differ_only_in_case_are_refused(load_specs):
     loaded = load_specs({"Ops.py": DECLARE("a"), "ops.py": DECLARE("b")})
     assert [found.code for found in loaded.diagnostics] == ["E304"]
