@@ -64,7 +64,8 @@ def _new_modules(reported: set[str]) -> Iterator[tuple[str, int]]:
 
 
 def _sample(function: Callable[[Any], Any], job: dict[str, Any]) -> dict[str, Any]:
-    xs = _points(*job["domain"], np.dtype(job["dtype"]))
+    low, high = job["domain"]
+    xs = _points(low, high, np.dtype(job["dtype"]))
     values = _outputs(function(xs.copy()))
     if len(xs) < 2 or not all(y.shape == xs.shape and y.dtype.kind in "biuf" for y in values):
         return {"outputs": []}

@@ -12,7 +12,8 @@ python_maximum_signature_line_length = 88
 # Types of other packages have no page here, and the manual builds with no network.
 nitpick_ignore_regex = [
     ("py:.*", r"(collections|contextlib|functools|numpy|np|pathlib|types|typing)\..*"),
-    ("py:.*", r"Any|ArrayLike|Callable|DTypeLike|Iterable|Iterator|Mapping|NDArray|Sequence"),
+    ("py:.*", r"opdsl\.runtime\.[a-z_]+\..*|CompiledFunction"),  # in a private module
+    ("py:.*", r"Any|Array|ArrayLike|Callable|DTypeLike|Iterable|Iterator|Mapping|NDArray|Sequence"),
 ]
 
 html_theme = "furo"

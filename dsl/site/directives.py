@@ -13,7 +13,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 from sphinx import addnodes
 from sphinx.application import Sphinx
-from sphinx.domains.python import PyClasslike, PyFunction, PyObject
+from sphinx.domains.python import PyClasslike, PyFunction, PyObject  # type: ignore[attr-defined]
 from sphinx.util.docutils import SphinxDirective
 from sphinx.util.typing import OptionSpec
 
@@ -31,10 +31,11 @@ def register(app: Sphinx) -> None:
 class _Signature(PyObject):
     """A signature whose annotations never warn. `:also:` lists other names that link to it."""
 
+    domain_directive: ClassVar[str]
     option_spec: ClassVar[OptionSpec] = {**PyObject.option_spec, "also": unchanged_required}
 
     def run(self) -> list[nodes.Node]:
-        self.name = self.name.replace("opdsl-", "py:")
+        self.name = self.domain_directive
         self.options["no-contents-entry"] = None
         return super().run()
 
@@ -58,11 +59,11 @@ class _Signature(PyObject):
 
 
 class Function(_Signature, PyFunction):
-    pass
+    domain_directive = "py:function"
 
 
 class Class(_Signature, PyClasslike):
-    pass
+    domain_directive = "py:class"
 
 
 class Source(SphinxDirective):

@@ -65,7 +65,8 @@ class Prose(SphinxDirective):
 def confined(document: nodes.document) -> Iterator[None]:
     """Parse with the harmless directives and roles only, and leave the reporting to the caller."""
     before = document.reporter.stream, document.settings.file_insertion_enabled
-    document.reporter.stream, document.settings.file_insertion_enabled = None, False
+    document.reporter.stream = None  # type: ignore[assignment]
+    document.settings.file_insertion_enabled = False
     try:
         with _HarmlessMarkup():
             yield
@@ -74,12 +75,12 @@ def confined(document: nodes.document) -> Iterator[None]:
 
 
 class _HarmlessMarkup(CustomReSTDispatcher):
-    def directive(self, directive_name: str, *context: Any) -> Any:  # type: ignore[override]
+    def directive(self, directive_name: str, *context: Any) -> Any:
         if directive_name.lower() in _DIRECTIVES:
             return super().directive(directive_name, *context)
         return None, []
 
-    def role(self, role_name: str, *context: Any) -> Any:  # type: ignore[override]
+    def role(self, role_name: str, *context: Any) -> Any:
         if role_name.lower() in _REFUSED_ROLES:
             return None, []
         return super().role(role_name, *context)
