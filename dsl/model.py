@@ -104,11 +104,12 @@ class Output:
 
 @dataclass(frozen=True, slots=True)
 class SpecCallable:
-    """A callable that is found again by evaluating the spec `file`."""
+    """A callable that is found again by evaluating the spec `file`. Only a rule has `doc`."""
 
     file: str
     operator: str
     role: str
+    doc: Text | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from typing import Any
 from ..diagnostics import Problem, counted
 from ..evaluate import role
 from ..model import ImportedCallable, Kernel, Operator, SpecCallable
+from . import prose
 from .arguments import Given, read_all, shown
 
 BACKENDS = ("default", "numpy", "torch", "jax", "dask")
@@ -38,7 +39,7 @@ def read_rule(
 ) -> SpecCallable:
     """A function of the inputs' shapes or dtypes, and the fields."""
     _check_call(given, op, _signature(given.value), f"{keyword} function", [])
-    return SpecCallable(file, op.name, role(keyword, position))
+    return SpecCallable(file, op.name, role(keyword, position), prose.docstring(given))
 
 
 def read_samples(given: Given, op: Operator, file: str) -> SpecCallable:

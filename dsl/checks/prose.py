@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import textwrap
+from types import FunctionType
 from typing import NamedTuple
 
 from ..diagnostics import Problem
@@ -59,6 +60,16 @@ def doctest(given: Given) -> Text | None:
         message = f"the example {shown(match[1])} has no space after '>>>'"
         given.report(Problem.WRONG_VALUE, message, "doctest needs one", match[1])
     return _located(given, given.value)
+
+
+def docstring(given: Given) -> Text | None:
+    """That of a function, if it is written in a spec or helper."""
+    function = given.value
+    if not isinstance(function, FunctionType) or not isinstance(function.__doc__, str):
+        return None
+    code, value = function.__code__, dedent(given.part(function.__doc__).string())
+    source = given.owner.report.sources.get(code.co_filename)
+    return Text(value, source.location(code.co_firstlineno, 0)) if source and value else None
 
 
 def _located(given: Given, value: str) -> Text | None:

@@ -95,6 +95,19 @@ def test_a_signature_is_split_into_groups(declare):
     )
 
 
+def test_a_rule_written_in_the_spec_keeps_its_docstring(registry_of):
+    registry = registry_of("""
+        import numpy as np
+        def flat(x):
+            "One dimension."
+        decl_opr("A", inputs=["x"], shape=flat)
+        decl_opr("B", inputs=["x"], shape=np.broadcast_shapes)
+    """)
+    doc = registry.ops["a"].shape.doc
+    assert (doc.value, doc.location.line) == ("One dimension.", 2)
+    assert registry.ops["b"].shape.doc is None
+
+
 def test_dtype_rules(declare):
     op = declare(
         "dtypes={'c': 'bool', 'a, b': ('integral', np.float32)}, returns=['p', 'q', 'r'],"
