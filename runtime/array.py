@@ -29,7 +29,7 @@ def _forward(name: str) -> Callable[..., Any]:
 def _arithmetic(name: str) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
     """The plain, reflected and augmented forms of a binary operator."""
     return (
-        _forward(name),
+        lambda self, other: builtin(name)(self, other),
         lambda self, other: builtin(name)(other, self),
         lambda self, other: builtin(name)._operator.update(self, other),
     )

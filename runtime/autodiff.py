@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from operator import attrgetter
 from typing import Any, overload
@@ -14,7 +14,7 @@ from . import dispatch, dtypes
 from .array import Array
 from .eager import read_only
 from .errors import GradError, ShapeError
-from .formulas import Needs, fit, placeholder
+from .formulas import Formulas, Needs, fit, placeholder
 from .graph import GraphNode, Var, graph_of
 from .markers import NO_BROADCAST, expect_shape
 from .node import Node, Value, ancestors
@@ -27,6 +27,8 @@ class Pass(ABC):
 
     # Whether the gradients get a history of their own.
     records = True
+    # A tensor's record holds only the inputs that want a gradient.
+    edges_of = attrgetter("inputs")
 
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -79,19 +81,47 @@ class Pass(ABC):
             gradients = {root: self._seed(dout)}
             if root is None:
                 return {}
-            nodes = ancestors([root.node], attrgetter("edges"))
-            if wanted is None:
-                wanted = {Value(node, 0) for node in nodes if type(node) is Leaf}
-            for node, needs in reversed(_on_paths_from(wanted, nodes).items()):
-                outputs = [(node, index) for index in range(len(node.types))]
-                grads = [
-                    gradients.get(v) if v in wanted else gradients.pop(v, None) for v in outputs
-                ]
-                self.node = node
-                for edge, gradient in self._through(node, grads, needs):
-                    earlier = gradients.get(edge)
-                    gradients[edge] = gradient if earlier is None else self.add(earlier, gradient)
+            nodes = ancestors([root.node], self.edges_of)
+            leaves = {Value(node, 0) for node in nodes if type(node) is Leaf}
+            wanted = leaves if wanted is None else wanted
+            live: dict[Node, Needs]
+            if leaves and leaves == wanted:  # all that was recorded is needed
+                live = {node: node.needs for node in nodes if type(node) is Record}
+            else:
+                live = self._on_paths_from(wanted, nodes)
+            self.walk(reversed(live.items()), gradients, wanted)
             return {value: gradients[value] for value in wanted if value in gradients}
+
+    def walk(
+        self,
+        steps: Iterable[tuple[Node, Needs]],
+        gradients: dict[Any, Any],
+        wanted: Collection[Value],
+    ) -> None:
+        for node, needs in steps:
+            outputs = [(node, index) for index in range(len(node.types))]
+            grads = [gradients.get(v) if v in wanted else gradients.pop(v, None) for v in outputs]
+            self.node = node
+            for edge, gradient in self._through(node, grads, needs):
+                earlier = gradients.get(edge)
+                gradients[edge] = gradient if earlier is None else self.add(earlier, gradient)
+
+    def _on_paths_from(self, wanted: Collection[Value], nodes: Sequence[Node]) -> dict[Node, Needs]:
+        """The nodes that depend on a wanted value, and through which of their operands."""
+        live: dict[Node, Needs] = {}
+        for node in nodes:
+            needs = tuple(
+                [
+                    edge is not None
+                    and (
+                        edge in wanted or (edge[0] in live and edge[0].op.carries_gradient(edge[1]))
+                    )
+                    for edge in self.edges_of(node)
+                ]
+            )
+            if True in needs:
+                live[node] = needs
+        return live
 
     def _seed(self, dout: Any) -> Any:
         shape, dtype = self.target._type
@@ -147,37 +177,36 @@ class Pass(ABC):
         return fit(op, position, self.accept(op.name, gradient), self.like(edge), not unbroadcast)
 
 
-def _on_paths_from(wanted: Collection[Value], nodes: Sequence[Node]) -> dict[Node, Needs]:
-    """The nodes that depend on a wanted value, and through which of their operands."""
-    live: dict[Node, Needs] = {}
-    for node in nodes:
-        needs = tuple(
-            [
-                edge is not None
-                and (edge in wanted or (edge[0] in live and edge[0].op.carries_gradient(edge[1])))
-                for edge in node.edges
-            ]
-        )
-        if True in needs:
-            live[node] = needs
-    return live
-
-
 def _saved(node: Node, position: int, with_data: bool) -> Saved | None:
     assert isinstance(node, Record)
     saved = node.saved.get(position)
-    if saved is None:
-        return None
-    if not isinstance(saved, Saved):
-        return Saved(placeholder(*saved), [0], 0)  # type: ignore[arg-type]
-    if with_data and saved.counter[0] != saved.version:
+    if saved is not None and with_data and saved[1][0] != saved[2]:
         what = node.op.label(position) if position < len(node.inputs) else "its result"
         raise GradError(
             node.op.name,
             f"its gradient needs {what}, which was modified in place after the call "
-            f"(version {saved.counter[0]}, saved at {saved.version})",
+            f"(version {saved[1][0]}, saved at {saved[2]})",
         )
     return saved
+
+
+def _calculate(node: Any, calls: Sequence[Any], gradient: Any) -> list[Any] | None:
+    """Each operand's edge and gradient; None if a value is stale, or a gradient does not fit."""
+    scope: dict[Any, Any] = {None: gradient, **node.fields}
+    for position, (data, counter, version) in node.saved.items():
+        if counter[0] == version:
+            scope[position] = data
+    found = []
+    try:
+        for function, keys, position in calls:
+            result = function(*map(scope.__getitem__, keys))
+            source, output = edge = node.inputs[position]
+            if (result.shape, result.dtype) != source.types[output] or result.dtype.kind != "f":
+                return None
+            found.append((edge, result))
+    except Exception:
+        return None
+    return found
 
 
 class _NumPyPass(Pass):
@@ -185,12 +214,30 @@ class _NumPyPass(Pass):
 
     records = False
 
+    def walk(
+        self, steps: Iterable[Any], gradients: dict[Any, Any], wanted: Collection[Value]
+    ) -> None:
+        """A shortcut through plain arithmetic. Anything else, or any doubt, goes the long way."""
+        for node, needs in steps:
+            output = (node, 0)
+            gradient, rule = gradients.get(output), node.op.gradient
+            calls = type(rule) is Formulas and rule.schedule(needs, len(node.types)).arithmetic
+            found = _calculate(node, calls, gradient) if calls and gradient is not None else None
+            if not found:
+                super().walk([(node, needs)], gradients, wanted)
+                continue
+            if output not in wanted:
+                del gradients[output]
+            for edge, gradient in found:
+                earlier = gradients.get(edge)
+                gradients[edge] = gradient if earlier is None else np.asarray(earlier + gradient)
+
     def recall(self, node: Node, position: int, with_data: bool) -> Any:
         saved = _saved(node, position, with_data)
-        return None if saved is None else read_only(saved.data)
+        return None if saved is None else read_only(saved[0])
 
     def like(self, value: Value) -> Any:
-        return placeholder(*value.type)  # type: ignore[arg-type]
+        return placeholder(*value.type)
 
     def lift(self, array: np.ndarray[Any, Any]) -> Any:
         return array
@@ -201,7 +248,7 @@ class _NumPyPass(Pass):
         return released
 
     def shield(self, gradient: Any) -> Any:
-        return read_only(gradient)
+        return read_only(np.asarray(gradient))
 
     def accept(self, owner: str, gradient: Any) -> Any:
         gradient = super().accept(owner, gradient)
@@ -221,7 +268,7 @@ class _TensorPass(Pass):
         saved = _saved(node, position, with_data)
         if saved is None:
             return None
-        tensor = wrap(saved.data, saved.counter)
+        tensor = wrap(saved[0], saved[1])
         tensor._frozen = "a value saved for a gradient"
         output = position - len(node.inputs)
         if output < 0:
@@ -231,7 +278,7 @@ class _TensorPass(Pass):
         return tensor
 
     def like(self, value: Value) -> Any:
-        return wrap(placeholder(*value.type))  # type: ignore[arg-type]
+        return wrap(placeholder(*value.type))
 
     def lift(self, array: np.ndarray[Any, Any]) -> Any:
         return wrap(array.copy())
@@ -241,6 +288,8 @@ class _TensorPass(Pass):
 
 
 class _GraphPass(Pass):
+    edges_of = attrgetter("edges")
+
     def recall(self, node: Node, position: int, with_data: bool) -> Any:
         output = position - len(node.inputs)
         value = node.inputs[position] if output < 0 else Value(node, output)

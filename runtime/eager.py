@@ -32,7 +32,7 @@ class _Namespace(ModuleType):
     def __getattr__(self, name: str) -> Any:
         source: Any = np
         if name in _NONSTANDARD:
-            import array_api_compat.numpy as source  # type: ignore[no-redef]
+            import array_api_compat.numpy as source
         setattr(self, name, getattr(source, name))
         return getattr(self, name)
 
@@ -42,7 +42,7 @@ xp = _Namespace("numpy")
 
 def read_only(array: NDArray) -> NDArray:
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 
@@ -92,7 +92,7 @@ def own_results(op: Operator, returned: Any, operands: Sequence[NDArray | None])
         if dispatch.backend_of(item) not in (None, BACKEND):
             raise OpError(op.name, f"its NumPy kernel returned a {type(item).__name__}")
         result = dispatch.as_numpy(op.name, "its kernel's result", item)
-        if not (op.view and np.may_share_memory(result, operands[0])):  # type: ignore[arg-type]
+        if not (op.view and np.may_share_memory(result, operands[0])):
             # Operands are read-only to the kernel, and so is whatever shares their memory.
             buffer = id(result if result.base is None else result.base)
             if not result.flags.writeable or buffer in buffers:

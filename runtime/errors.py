@@ -55,11 +55,11 @@ def blame(operator: str, error: Exception, kind: type[OpError] = OpError) -> OpE
     return blamed.with_traceback(error.__traceback__)
 
 
-def _combine(kind: type[OpError], cause: type[Exception], *parts: str) -> OpError:
+def _combine(kind: Any, cause: Any, *parts: str) -> OpError:
     try:
         return _combined_type(kind, cause)(*parts)
     except TypeError:  # the cause's type cannot be extended
-        return kind(*parts)
+        return OpError(*parts)
 
 
 @functools.lru_cache(maxsize=128)

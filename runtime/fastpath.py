@@ -6,6 +6,7 @@ checks. Whatever it does not recognise goes the general way.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -13,9 +14,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import dispatch, eager, frameworks, node, rules, tensor
-from .dtypes import WEAK
+from .dtypes import WEAK, DType
 from .errors import blame
-from .fastpath_source import source
+from .fastpath_source import is_plain_ufunc, source
 from .fields import static_key
 from .kernels import Memo
 from .operator import Operator
@@ -28,7 +29,7 @@ _SCALARS = frozenset(dtype.type for dtype in _NUMBERS)
 
 _SCOPE = {
     "__package__": __package__,  # given a __name__, torch.compile would look in that module
-    "ArrayType": ArrayType,
+    "INEXACT": frozenset(dtype for dtype in _NUMBERS if dtype.kind in "fc"),
     "NUMBERS": _NUMBERS,
     "Record": tensor.Record,
     "Tensor": Tensor,
@@ -40,10 +41,12 @@ _SCOPE = {
     "ndarray": np.ndarray,
     "new": object.__new__,
     "new_tuple": tuple.__new__,
+    "save": tensor.save,
     "serials": node.serials,
     "state": state,
     "static_key": static_key,
     "tensor": tensor,
+    "types_of": functools.lru_cache(1024)(lambda shape, dtype: (ArrayType(shape, dtype),)),
     "xp": eager.xp,
 }
 
@@ -65,12 +68,8 @@ class _FastPath:
         self._op = op
         self._expected = Memo()
         kernel = op.implementation.kernel("numpy")
-        text = source(
-            op,
-            portable=kernel.portable,
-            ufunc=isinstance(kernel.function, np.ufunc),
-            by_dtype=op.elementwise and kernel.ufunc is not None and not op.fields,
-        )
+        self._ufunc = kernel.ufunc if is_plain_ufunc(op, kernel) else None
+        self._proven: set[DType] = set()
         scope: dict[str, Any] = {
             **_SCOPE,
             **{f"f{i}_rule": field for i, field in enumerate(op.fields)},
@@ -78,9 +77,10 @@ class _FastPath:
             "path": self,
             "kernel": kernel.function,
             "lookup": self._expected.get,
+            "proven": self._proven,
             "reads": functools.cache(op.gradient.reads),
         }
-        exec(compile(text, f"<fast path of {op.name}>", "exec"), scope)
+        exec(compile(source(op, kernel), f"<fast path of {op.name}>", "exec"), scope)
         self.call: Callable[..., Any] = scope["call"]
 
     def learn(self, key: Any, arrays: Sequence[Any], fields: dict[str, Any]) -> Any:
@@ -94,6 +94,10 @@ class _FastPath:
         expected = rules.result_types(op, dispatch.types_of(arrays), fields)
         if expected is not None and len(expected) != (len(op.outputs) or 1):
             return None
+        if self._ufunc is not None and expected and len(set(given)) == 1:
+            with contextlib.suppress(TypeError):
+                if self._ufunc.resolve_dtypes((*given, None))[-1] == expected[0].dtype:
+                    self._proven.add(arrays[0].dtype)
         return self._expected.keep(key, expected or True)
 
     def fail(self, error: Exception, arrays: Sequence[Any], fields: dict[str, Any]) -> NoReturn:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+import numpy as np
+
 from .fields import Field
+from .kernels import Kernel
 from .operator import Operator
 from .shapes import Signature
 
@@ -35,6 +38,31 @@ def call({operands} {values}):
         return {results}
 """
 
+# An element-wise ufunc checks shapes itself, so one call proves the rules for a whole dtype.
+_CALL_UFUNC = """
+any_call = call
+def call({operands}):
+    if {are_arrays}:
+        if {one_dtype_x} in proven and not marked:
+            try:
+                r0 = kernel({operands})
+            except Exception as error:
+                path.fail(error, [{operands}], {{}})
+            return r0 if type(r0) is ndarray else asarray(r0)
+        return any_call({operands})
+    if not ({are_tensors}):
+        return path.convert({operands})
+    {arrays} = {data}
+    if not ({one_dtype_a} in proven) or marked:
+        return any_call({operands})
+    try:
+        r0 = kernel({arrays})
+    except Exception as error:
+        path.fail(error, [{arrays}], {{}})
+    if type(r0) is not ndarray:
+        r0 = asarray(r0)
+"""
+
 _RECORD_ANY = """
     return op.pack(tensor.results_of(op, [{operands}], {fields}, [{results}]))
 """
@@ -44,20 +72,19 @@ _RECORD_ONE = """
     result = new(Tensor)
     result._data = r0
     dtype = r0.dtype
-    if dtype.kind in "fc":
-        edges = ({edges})
-        needs = ({needs})
-        if True in needs and state.recording:
+    if dtype in INEXACT:
+        {needs} = {edges_exist}
+        if ({any_needed}) and state.recording:
             record = new(Record)
             record.op = op
-            record.inputs = edges
+            record.inputs = ({edges})
+            record.needs = needs = ({needs})
             record.fields = {fields}
-            record.types = (new_tuple(ArrayType, (r0.shape, dtype)),)
+            record.types = types_of(r0.shape, dtype)
             record.serial = next(serials)
-            read = reads(needs, 1)
-            record.saved = read and tensor.save(read, ({operands} result))
+            record.saved = {saved}
             result._value = new_tuple(Value, (record, 0))
-        elif True in needs {severed}:
+        elif {any_needed} {severed}:
             result._severed = True
     return result
 """
@@ -65,8 +92,8 @@ _RECORD_ONE = """
 _NEXT_LINE = "\n    "
 
 
-def source(op: Operator, *, portable: bool, ufunc: bool, by_dtype: bool) -> str:
-    """A `ufunc` never writes to an operand; with `by_dtype`, it also answers for the shapes."""
+def source(op: Operator, kernel: Kernel) -> str:
+    """The definition of `call`."""
 
     def each(template: str, absent: str = "None", joint: str = ", ") -> str:
         items = [
@@ -80,7 +107,11 @@ def source(op: Operator, *, portable: bool, ufunc: bool, by_dtype: bool) -> str:
     results = [f"r{i}" for i in range(len(op.outputs) or 1)]
     flows = [op.gradient.flows(i, {}) for i in range(len(op.inputs))]
     simple = len(results) == 1 and op.carries_gradient(0) and not (op.view or any(op.optional))
-    return (_CALL + (_RECORD_ONE if simple else _RECORD_ANY)).format(
+    record = _RECORD_ONE if simple else _RECORD_ANY
+    ufunc = isinstance(kernel.function, np.ufunc)  # which never writes to an operand
+    text = _CALL + record + (_CALL_UFUNC + record) * is_plain_ufunc(op, kernel)
+    reads = op.gradient.reads(tuple(flows), len(results))
+    return text.format(
         operands="".join(f"x{i}, " for i in range(len(flows))),
         arrays="".join(f"a{i}, " for i in range(len(flows))),
         views="".join(f"{'a' if ufunc else 'v'}{i}, " for i in range(len(flows))),
@@ -88,21 +119,34 @@ def source(op: Operator, *, portable: bool, ufunc: bool, by_dtype: bool) -> str:
         results=", ".join(results),
         data=each("x#._data"),
         fields="{" + ", ".join(f"{field.name!r}: {f}" for f, field in fields.items()) + "}",
-        keywords="".join(f"{field.name}={f}, " for f, field in fields.items()) + "xp=xp" * portable,
+        keywords="".join(f"{field.name}={f}, " for f, field in fields.items())
+        + "xp=xp" * kernel.portable,
         are_arrays=each("type(x#) is ndarray", "True", " and "),
         are_tensors="False" if op.inlined else each("type(x#) is Tensor", "True", " and "),
         check_fields=_NEXT_LINE.join(
             f"if not ({_is_plain(f, field, field.type)}): {f} = {f}_rule.convert(op.name, {f})"
             for f, field in fields.items()
         ),
-        key=each("a#.dtype") + ("" if by_dtype else each("a#.shape")) + _field_key(op, fields),
+        key=each("a#.dtype") + each("a#.shape") + _field_key(op, fields),
         make_views="" if ufunc else _NEXT_LINE.join(_view(op, i) for i in range(len(flows))),
         unpack=_unpack(len(results)),
-        are_right="r0.dtype == expected[0][1]" if by_dtype else _are_right(op, results),
+        are_right=_are_right(op, results),
+        one_dtype_x=each("x#.dtype", joint=" is "),
+        one_dtype_a=each("a#.dtype", joint=" is "),
         edges="".join(f"x{i}._value, " if flowing else "None, " for i, flowing in enumerate(flows)),
-        needs="".join(f"edges[{i}] is not None, " for i in range(len(flows))),
+        needs="".join(f"n{i}, " for i in range(len(flows))),
+        edges_exist="".join(
+            f"x{i}._value is not None, " if flowing else "False, "
+            for i, flowing in enumerate(flows)
+        ),
+        any_needed=" or ".join(f"n{i}" for i in range(len(flows))),
+        saved=f"save(reads(needs, 1), ({each('x#')} result))" if reads else "{}",
         severed="".join(f" or x{i}._severed" for i, flowing in enumerate(flows) if flowing),
     )
+
+
+def is_plain_ufunc(op: Operator, kernel: Kernel) -> bool:
+    return op.elementwise and kernel.ufunc is not None and not (op.fields or any(op.optional))
 
 
 def _is_plain(name: str, field: Field, annotation: Any) -> str:

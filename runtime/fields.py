@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import reprlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from numbers import Complex, Real
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -49,7 +49,7 @@ class Field:
         if isinstance(value, tuple):
             for item in value:
                 self._check_range(owner, item)
-        elif isinstance(value, int | float):
+        elif isinstance(value, int | float) or frameworks.is_symbolic(value):
             # Written with `not`, so that NaN is outside every range.
             if self.min is not None and not value >= self.min:
                 raise ParamError(owner, f"{self.name} must be at least {self.min}, got {value}")
@@ -57,7 +57,7 @@ class Field:
                 raise ParamError(owner, f"{self.name} must be at most {self.max}, got {value}")
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> Any:
     """A key that is equal only for values that no kernel can tell apart: not 0.0 and -0.0."""
     if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)
@@ -102,7 +102,14 @@ def _scalar(accepted: type, convert: Callable[[Any], Any]) -> Callable[[Any], An
 
 
 def _index(value: Any) -> Any:
-    return value if frameworks.is_symbolic_size(value) else operator.index(value)
+    symbolic = frameworks.is_symbolic(value) and hasattr(value, "__index__")
+    return value if symbolic else operator.index(value)
+
+
+def _real(value: Any) -> float:
+    if not (isinstance(value, Real) or frameworks.is_symbolic(value)):
+        raise TypeError
+    return float(value)
 
 
 def _dtype(value: Any) -> np.dtype[Any]:
@@ -119,7 +126,7 @@ _SCALARS: dict[Any, Callable[[Any], Any]] = {
     NoneType: _scalar(NoneType, lambda value: None),
     bool: _scalar(bool, bool),
     int: _scalar(object, _index),
-    float: _scalar(Real, float),
+    float: _scalar(object, _real),
     complex: _scalar(Complex, complex),
     str: _scalar(str, str.__str__),
     np.dtype: _dtype,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -69,13 +71,16 @@ _Source: TypeAlias = tuple[int, int | str | range]
 _VALUES, _GRADS, _FIELDS = range(3)
 
 
-class _Schedule:
+class Schedule:
     """The formulas to run for one pattern of wanted gradients, with their names resolved."""
 
     def __init__(self) -> None:
         self.calls: list[tuple[Callable[..., Any], list[_Source], list[int | range]]] = []
         self.reads: dict[int, bool] = {}
         self.missing: list[str] = []
+        # For the common case, one result and formulas that each do arithmetic for one operand:
+        # the function, its arguments' keys (None for the gradient) and the operand's position.
+        self.arithmetic: list[tuple[Callable[..., Any], list[int | str | None], int]] = []
 
 
 class Formulas(Gradient):
@@ -95,7 +100,7 @@ class Formulas(Gradient):
         return self._op.input_at(position) not in self._excluded
 
     def reads(self, needs: Needs, results: int) -> Mapping[int, bool]:
-        return self._schedule(needs, results).reads
+        return self.schedule(needs, results).reads
 
     def backward(
         self,
@@ -104,7 +109,7 @@ class Formulas(Gradient):
         fields: Mapping[str, Any],
         needs: Needs,
     ) -> Sequence[Any]:
-        schedule, name = self._schedule(needs, len(grads)), self._op.name
+        schedule, name = self.schedule(needs, len(grads)), self._op.name
         if schedule.missing:
             raise GradError(name, f"has no gradient formula for {', '.join(schedule.missing)}")
         pools: tuple[Any, ...] = (values, grads, fields)
@@ -135,12 +140,12 @@ class Formulas(Gradient):
             raise GradError(self._op.name, f"a formula must give {count} gradients, got {got}")
         return result
 
-    def _schedule(self, needs: Needs, results: int) -> _Schedule:
+    def schedule(self, needs: Needs, results: int) -> Schedule:
         key, schedules = (needs, results), self._schedules
         return schedules.get(key) or schedules.keep(key, self._resolve(needs, results))
 
-    def _resolve(self, needs: Needs, results: int) -> _Schedule:
-        op, schedule = self._op, _Schedule()
+    def _resolve(self, needs: Needs, results: int) -> Schedule:
+        op, schedule = self._op, Schedule()
         scope = self._scope(len(needs), results)
         wanted = {op.input_at(position) for position, needed in enumerate(needs) if needed}
         covered = {name for formula in self._formulas for name in formula.inputs}
@@ -158,6 +163,12 @@ class Formulas(Gradient):
                     for position in key if isinstance(key, range) else [int(key)]:
                         saved = schedule.reads.get(position, False) or name in formula.saves
                         schedule.reads[position] = saved
+        plain = results == 1 and not (schedule.missing or op.variadic or op.variadic_output)
+        if plain and all(len(t) == 1 and _names_nothing(f) for f, _, t in schedule.calls):
+            schedule.arithmetic = [
+                (function, [None if pool == _GRADS else key for pool, key in sources], target)  # type: ignore[misc]
+                for function, sources, (target,) in schedule.calls
+            ]
         return schedule
 
     def _scope(self, operands: int, results: int) -> dict[str, _Source]:
@@ -177,6 +188,16 @@ class Formulas(Gradient):
         ]:
             scope[name] = (_VALUES, key)
         return scope | {field.name: (_FIELDS, field.name) for field in op.fields}
+
+
+def _names_nothing(function: Callable[..., Any]) -> bool:
+    """Whether it uses no global and no attribute, and so can write to none of its arguments."""
+    code = function.__code__
+    return (
+        not code.co_names
+        and "grads" not in code.co_varnames
+        and not any(map(inspect.iscode, code.co_consts))
+    )
 
 
 def _positions(
@@ -214,6 +235,7 @@ def _sums_to(shape: Shape, target: Shape) -> bool:
 _ZERO = bytes(64)
 
 
+@functools.lru_cache(maxsize=256)
 def placeholder(shape: tuple[int, ...], dtype: dtypes.DType) -> np.ndarray[Any, Any]:
     """Stands in for a value of which only the shape and dtype are read. It takes no memory."""
     return np.ndarray(shape, dtype, _ZERO, 0, (0,) * len(shape))

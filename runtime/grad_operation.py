@@ -62,7 +62,7 @@ class GradOperation:
             raise ParamError(_NAME, f"the arguments do not fit the function: {error}") from None
         given = len(bound.args)
         bound.apply_defaults()
-        arguments: dict[int | str, Any] = {**dict(enumerate(bound.args)), **bound.kwargs}
+        arguments: dict[int | str, Any] = dict([*enumerate(bound.args), *bound.kwargs.items()])
         every: list[int | str] = [*range(given), *kwargs]
         keys = [self._key(item, bound) for item in (every if self._wrt == ["*"] else self._wrt)]
         if self._wrt == ["*"]:

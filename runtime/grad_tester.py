@@ -104,7 +104,7 @@ class GradTester:
         shape = self._args[position].shape
         found = [(np.zeros(y.shape + shape), np.zeros(y.shape + shape)) for y in outputs]
         for element in np.ndindex(shape):
-            value = self._args[position][element]
+            value = float(self._args[position][element])
             slopes = [self._slopes(position, element, step) for step in _steps(value)]
             for index, (slope, noise) in enumerate(found):
                 slope[..., *element], noise[..., *element] = _best([s[index] for s in slopes])

@@ -49,6 +49,7 @@ class GraphNode(Node):
 
     @property
     def edges(self) -> Sequence[Value | None]:
+        """For each operand, the value that a gradient would pass back to."""
         flows = self.op.gradient.flows
         return [
             value

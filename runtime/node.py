@@ -36,11 +36,6 @@ class Node:
         self.types = types
         self.serial = next(serials)
 
-    @property
-    def edges(self) -> Sequence[Value | None]:
-        """For each operand, the value that a gradient would pass back to."""
-        return self.inputs
-
 
 class Value(NamedTuple):
     """One result of a node."""

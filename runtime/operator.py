@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -96,7 +97,7 @@ class Operator(_Declared):
 
     def call(self, *arguments: Any) -> Any:
         """Apply to the inputs and then the fields. A fast path shadows this once it is of use."""
-        if not frameworks.dynamo_is_tracing() and dispatch.is_eager(arguments[: len(self.inputs)]):
+        if not frameworks.torch_is_compiling() and dispatch.is_eager(arguments[: len(self.inputs)]):
             from .fastpath import specialise
 
             vars(self)["call"] = specialise(self)
@@ -104,7 +105,7 @@ class Operator(_Declared):
 
     def call_generally(self, *arguments: Any) -> Any:
         if frameworks.dynamo_is_tracing():
-            return frameworks.call_in_dynamo(self, "call", arguments)
+            return frameworks.call_in_dynamo(self, "call_generally", arguments)
         inputs, fields = self.parse(arguments)
         return self.pack(dispatch.apply(self, inputs, fields))
 
@@ -210,8 +211,9 @@ class Composite(_Declared):
             return np.asarray(result) if isinstance(result, np.generic) else result
 
         # torch.compile keeps its few graphs on the code object, so each operator needs its own.
+        assert isinstance(function, FunctionType)
         function.__code__ = function.__code__.replace(co_name=self.name)
-        self.function: Callable[..., Any] = function
+        self.function = function
         return function
 
     def replay(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

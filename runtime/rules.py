@@ -40,7 +40,7 @@ def _operand_dtypes(op: Operator, given: Sequence[DType | type | None]) -> list[
         scalars = [dtype for dtype in targets if isinstance(dtype, type)]
         for position, dtype in enumerate(targets):
             if isinstance(dtype, type):
-                company = [*neighbours, *scalars] if op.elementwise else [dtype]
+                company: list[Any] = [*neighbours, *scalars] if op.elementwise else [dtype]
                 targets[position] = dtypes.promote(company)
     except TypeError as error:
         raise blame(op.name, error, DTypeError)  # noqa: B904
@@ -126,7 +126,7 @@ def _as_size(size: Any) -> int | None:
     if not known(size):
         return None
     # A framework's symbolic size passes as it is, since asking for its value would fix it.
-    return operator.index(size) if isinstance(size, np.generic | float | str) else size  # type: ignore[arg-type,no-any-return]
+    return operator.index(size) if isinstance(size, np.generic | float | str) else size  # type: ignore[arg-type]
 
 
 def result_dtypes(

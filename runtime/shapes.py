@@ -108,6 +108,7 @@ class Signature:
     def infer(
         self, names: Sequence[str], shapes: Sequence[Shape | None], fields: Mapping[str, Any]
     ) -> list[Shape]:
+        sizes: dict[Any, int | None]
         sizes = {name: value for name, value in fields.items() if type(value) is int}
         leading = []
         for position, (name, shape) in enumerate(zip(names, shapes, strict=True)):

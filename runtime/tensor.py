@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from . import dispatch, dtypes, eager
 from .array import Array, ArrayBackend
 from .eager import NDArray
 from .errors import GradError, ParamError, ShapeError
+from .formulas import placeholder
 from .node import Node, Value
 from .operator import Operator
 from .shapes import ArrayType
@@ -26,19 +27,16 @@ class Leaf(Node):
     grad: Tensor | None
 
 
-class Saved(NamedTuple):
-    """Data kept for the backward pass, with its tensor's write counter and the count back then."""
-
-    data: NDArray
-    counter: list[int]
-    version: int
+# Data kept for the backward pass, with its tensor's count of writes and that count back then.
+Saved: TypeAlias = tuple[NDArray, list[int], int]
 
 
 class Record(Node):
     """A call on tensors. Its inputs are None where no gradient is wanted."""
 
-    __slots__ = ("saved",)
-    saved: dict[int, Saved | ArrayType]
+    __slots__ = ("needs", "saved")
+    needs: tuple[bool, ...]
+    saved: dict[int, Saved]
 
 
 class Tensor(Array):
@@ -123,7 +121,7 @@ class Tensor(Array):
     def _counter(self) -> list[int]:
         """The count of writes to this memory, made on demand since most tensors need none."""
         if self._writes is None:
-            return vars(self).setdefault("_writes", [0])  # type: ignore[no-any-return]
+            self._writes = [0]
         return self._writes
 
     def _alias(self) -> Any:
@@ -192,20 +190,17 @@ def _requires_grad(operand: object) -> bool:
     return isinstance(operand, Tensor) and operand._value is not None
 
 
-def save(reads: Mapping[int, bool], values: Sequence[Any]) -> dict[int, Saved | ArrayType]:
+def save(reads: Mapping[int, bool], values: Sequence[Any]) -> dict[int, Saved]:
     """What a gradient will read of a call's operands and results."""
-    saved: dict[int, Saved | ArrayType] = {}
+    saved = {}
     for position, with_data in reads.items():
         value = values[position]
-        if value is None:
-            continue
-        if not with_data:
-            saved[position] = ArrayType(value.shape, value.dtype)
-        elif isinstance(value, Tensor):
-            counter = value._counter
-            saved[position] = Saved(value._data, counter, counter[0])
-        else:  # nothing counts the writes to a NumPy array
-            saved[position] = Saved(value.copy(), [0], 0)
+        if with_data and isinstance(value, Tensor):
+            counter = value._writes or value._counter
+            saved[position] = value._data, counter, counter[0]
+        elif value is not None:  # nothing counts the writes to a NumPy array, so it is copied
+            data = value.copy() if with_data else placeholder(value.shape, value.dtype)
+            saved[position] = data, [0], 0
     return saved
 
 
@@ -256,6 +251,7 @@ class _TensorBackend(ArrayBackend):
         record = None
         if state.recording and True in needs:
             record = Record(op, edges, fields, [result._type for result in results])
+            record.needs = needs
             record.saved = save(gradient.reads(needs, len(results)), [*operands, *results])
         for index, result in enumerate(results):
             carries = dtypes.is_inexact(result.dtype) and op.carries_gradient(index)

@@ -313,7 +313,7 @@ VIRTUAL_LOSS = Operator(
 
 
 class _Valueless(tensor.Tensor):
-    _data = property(refuse_loss_value)  # type: ignore[assignment]
+    _data = property(refuse_loss_value)
 
     def __init__(self, dtype: dtypes.DType) -> None:
         self._dtype = dtype
