@@ -43,18 +43,26 @@ def numpy_dtype(value: Any) -> Any:
     return value
 
 
-def is_symbolic_size(value: object) -> bool:
-    """Whether this is a size that PyTorch or JAX traces, which asking for its value would fix."""
-    if type(value) is int:
-        return False
-    export = sys.modules.get("jax.export")
-    return _is_instance(value, "torch", "SymInt") or bool(export and export.is_symbolic_dim(value))
+def symbolic_type(value: object) -> type | None:
+    """int or float for a number that PyTorch or JAX traces. Asking for its value would fix it."""
+    if value is None or isinstance(value, int | float | str):
+        return None
+    jax = sys.modules.get("jax.export")
+    if _is_instance(value, "torch", "SymInt") or (jax and jax.is_symbolic_dim(value)):
+        return int
+    return float if _is_instance(value, "torch", "SymFloat") else None
 
 
 def dynamo_is_tracing() -> bool:
     """Whether torch.compile is reading the caller's bytecode, rather than Python running it."""
-    compiler = sys.modules.get("torch.compiler")
-    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
+    compiler: Any = sys.modules.get("torch.compiler")
+    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()
+
+
+def torch_is_compiling() -> bool:
+    """Whether torch.compile is at work. It then relies on an operator's attributes as they are."""
+    compiler: Any = sys.modules.get("torch.compiler")
+    return hasattr(compiler, "is_compiling") and compiler.is_compiling()
 
 
 def call_in_dynamo(owner: Any, method: str, args: tuple[Any, ...]) -> Any:

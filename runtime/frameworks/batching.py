@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .. import dispatch
@@ -53,7 +53,7 @@ def run_batched(
     fixed = [a for a, rank in zip(arrays, leading, strict=True) if a is not None and rank is None]
     shared = all(size == 1 for array in fixed for size in array.shape[:depth])
     if shared and any(rank is not None for rank in leading) and not call.op.side_effect:
-        return run(_aligned(arrays, leading, depth))
+        return run(list(_aligned(arrays, leading, batch, xp)))
     if 0 in batch:
         device, own_dtype = first_present(arrays).device, call.framework.own_dtype
         return [
@@ -70,17 +70,17 @@ def run_batched(
     return [xp.reshape(xp.stack(column), (*batch, *column[0].shape)) for column in columns]
 
 
-def _aligned(arrays: Sequence[Any], leading: Sequence[int | None], depth: int) -> list[Any]:
-    """Pad the leading dimensions to one length, so that the batch's stay in line."""
-    longest = max(rank for rank in leading if rank is not None)
-    return [
-        None
-        if array is None
-        else array[(0,) * depth + (...,)]
-        if rank is None
-        else array[(slice(None),) * depth + (None,) * (longest - rank) + (...,)]
-        for array, rank in zip(arrays, leading, strict=True)
-    ]
+def _aligned(
+    arrays: Sequence[Any], leading: Sequence[int | None], batch: tuple[int, ...], xp: Any
+) -> Iterator[Any]:
+    """Give each operand the whole batch or none, and pad its leading dimensions to one length."""
+    depth, longest = len(batch), max(rank for rank in leading if rank is not None)
+    for array, rank in zip(arrays, leading, strict=True):
+        if rank is None:
+            yield None if array is None else _member(array, (0,) * depth)
+        else:
+            padded = array[(slice(None),) * depth + (None,) * (longest - rank) + (...,)]
+            yield xp.broadcast_to(padded, (*batch, *padded.shape[depth:]))
 
 
 def _member(array: Any, index: tuple[int, ...]) -> Any:

@@ -19,6 +19,7 @@ from ..formulas import Needs, fit
 from ..kernels import Implementation
 from ..operator import Operator
 from ..shapes import ArrayType
+from . import symbolic_type
 
 _BUILTINS = __name__.removesuffix("runtime.frameworks.call") + "ops."
 
@@ -32,8 +33,13 @@ class Framework(dispatch.Backend, ABC):
     @abstractmethod
     def own_dtype(self, dtype: DType) -> Any: ...
 
+    def scalar_type(self, value: Any) -> type | None:
+        return super().scalar_type(value) or symbolic_type(value)
+
     def run(self, op: Operator, operands: Sequence[Any], fields: dict[str, Any]) -> Sequence[Any]:
-        return self.run_call(Call(self, _frozen(op, op.implementation), fields), operands)
+        call = Call(self, _frozen(op, op.implementation), fields)
+        # Only our own kernels are written for a size that is traced. Others are promised an int.
+        return self.run_call(call if call.builtin else call.map_fields(_fixed), operands)
 
     @abstractmethod
     def run_call(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]: ...
@@ -52,6 +58,10 @@ class Framework(dispatch.Backend, ABC):
 def _frozen(op: Operator, implementation: Implementation) -> Operator:
     """A copy that `register_kernel` cannot reach, since what is compiled keeps its kernel."""
     return copy.copy(op)
+
+
+def _fixed(value: Any) -> Any:
+    return int(value) if symbolic_type(value) is int else value
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:

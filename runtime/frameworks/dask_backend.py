@@ -84,7 +84,7 @@ def _map_blocks(call: Call, operands: Sequence[Any]) -> list[Any]:
 
 
 def _fit_in_memory(array: Any, rank: int) -> Any:
-    """Make all but the first `rank` dimensions whole, and split those further if blocks grow big."""
+    """Make all but the first `rank` dimensions whole, and split those if the blocks grow big."""
     if math.isnan(array.size) or not array.size or math.prod(array.numblocks[rank:]) == 1:
         return array
     merged = array.rechunk(dict.fromkeys(range(rank, array.ndim), -1))

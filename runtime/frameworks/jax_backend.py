@@ -13,7 +13,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.experimental import io_callback
 
-from .. import dispatch
+from .. import dispatch, dtypes
 from ..dtypes import DType
 from ..eager import NDArray
 from ..errors import DTypeError, ShapeError
@@ -21,6 +21,8 @@ from ..shapes import ArrayType, is_static
 from .batching import run_batched
 from .call import Call, Framework, first_present
 from .jax_linear import transpose_of
+
+_SCALARS: dict[str, type] = {"i": int, "f": float, "c": complex}
 
 
 class _JaxBackend(Framework):
@@ -38,17 +40,23 @@ class _JaxBackend(Framework):
 
     own_dtype = canonical
 
+    def scalar_type(self, value: Any) -> type | None:
+        if isinstance(value, jax.Array) and value.weak_type and not value.ndim:
+            return _SCALARS.get(value.dtype.kind)
+        return super().scalar_type(value)
+
     def adopt(self, constant: NDArray, peer: Any) -> jax.Array:
         return jnp.array(constant)
 
     def cast(self, array: jax.Array, dtype: DType) -> jax.Array:
-        return jax.lax.convert_element_type(array, dtype)
+        return jax.lax.convert_element_type(jnp.asarray(array), dtype)
 
     def run_call(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
         operands = list(map(_strong, operands))
         if not _traced(operands):
             return _compute(call, operands)
         operands = [_stopped_unless(call.flows(i, x), x) for i, x in enumerate(operands)]
+        operands = _varying(operands, _manual_axes(operands))
         through = call.differentiated_through(operands)
         results = _compute(call, operands) if through else _node(call, *operands)
         return [_stopped_unless(call.carries(i, y), y) for i, y in enumerate(results)]
@@ -68,6 +76,23 @@ def _traced(operands: Sequence[Any]) -> bool:
 def _stopped_unless(differentiable: bool, array: Any) -> Any:
     inexact = array is not None and jnp.issubdtype(array.dtype, jnp.inexact)
     return jax.lax.stop_gradient(array) if inexact and not differentiable else array
+
+
+def _manual_axes(arrays: Sequence[Any]) -> set[str]:
+    """Inside shard_map: the axes of the mesh along which any of the arrays varies."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return set()
+    return {a for x in arrays if x is not None for a in jax.typeof(x).manual_axis_type.varying}
+
+
+def _varying(arrays: Sequence[Any], axes: set[str]) -> list[Any]:
+    """A call's values all vary alike, which leaves summing a gradient over devices to JAX."""
+    return [
+        jax.lax.pcast(x, tuple(sorted(axes - _manual_axes([x]))), to="varying")
+        if axes and x is not None
+        else x
+        for x in arrays
+    ]
 
 
 def _compute(call: Call, operands: Sequence[Any]) -> list[Any]:
@@ -111,7 +136,7 @@ class _Host:
 
     def _narrowed(self, result: NDArray) -> NDArray:
         narrow = result.astype(BACKEND.canonical(result.dtype), copy=self.call.op.view)
-        if narrow.dtype != result.dtype and narrow.dtype.kind in "iu" and (narrow != result).any():
+        if dtypes.wraps(result, narrow):
             problem = f"its result does not fit {narrow.dtype}; set jax_enable_x64"
             raise DTypeError(self.call.op.name, problem)
         return narrow
@@ -120,7 +145,7 @@ class _Host:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _node(call: Call, *operands: Any) -> list[Any]:
     """One call, whose derivative the formulas own."""
-    return _compute(call, list(map(_strong, operands)))
+    return _varying(_compute(call, list(map(_strong, operands))), _manual_axes(operands))
 
 
 def _linearize(call: Call, primals: Any, tangents: Any) -> tuple[list[Any], list[Any]]:
@@ -145,7 +170,7 @@ def _linearize(call: Call, primals: Any, tangents: Any) -> tuple[list[Any], list
             [grads.get(index) for index in range(count)],
             lambda like: jnp.zeros(*like),
         )
-        return [gradient for gradient in found if gradient is not None]
+        return _varying([g for g in found if g is not None], _manual_axes(arrived))
 
     found = [zero_from_primal(result, symbolic_zeros=True) for result in results]
     if live:

@@ -90,7 +90,8 @@ class _Node(torch.autograd.Function):
             for i, needed in enumerate(ctx.needs_input_grad[2:])
         )
         save(ctx, call, needs, operands, output)
-        ctx.save_for_forward(*(None for _ in ctx.positions))
+        # Under vmap the two lists share one record of their batch dimensions, so they must be equal.
+        ctx.save_for_forward(*([*operands, *output][i] for i in ctx.positions))
         ctx.constant = not any(call.carries(i, result) for i, result in enumerate(output))
         ctx.results = len(output)
 

@@ -10,12 +10,13 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
+from .. import dispatch
 from ..dtypes import DType
 from ..eager import NDArray
 from ..errors import GradError, ParamError, blame
-from ..operator import Operator
+from ..operator import Operator, operator_of
 from ..shapes import ArrayType
-from . import torch_autograd, torch_op
+from . import symbolic_type, torch_autograd, torch_op
 from .call import Call, Framework
 from .torch_tensors import (
     from_numpy,
@@ -45,8 +46,10 @@ class _TorchBackend(Framework):
         dtype = torch_dtype(constant.dtype)
         return torch.full((), constant.item(), dtype=dtype, device=peer.device)
 
-    def cast(self, array: torch.Tensor, dtype: DType) -> torch.Tensor:
-        return array.to(torch_dtype(dtype))
+    def cast(self, array: Any, dtype: DType) -> torch.Tensor:
+        if not isinstance(array, torch.Tensor):  # only arithmetic keeps a traced number symbolic
+            array = torch.ones((), dtype=torch_dtype(np.dtype(symbolic_type(array)))) * array
+        return array.to(torch_dtype(dtype))  # type: ignore[no-any-return]
 
     def run_call(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
         flows = [call.flows(position, operand) for position, operand in enumerate(operands)]
@@ -128,3 +131,14 @@ def _overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
 
 
 BACKEND = _TorchBackend()
+
+
+def opcheck(function: Any, inputs: Sequence[Any], fields: dict[str, Any]) -> None:
+    """Run ``torch.library.opcheck`` on one call of a primitive, given flat inputs and all fields."""
+    op = operator_of(function)
+    assert op is not None
+    _, peer = dispatch.choose(op.name, inputs)
+    operands = dispatch.prepare(op, BACKEND, peer, inputs)
+    checked = {field.name: field.convert(op.name, fields[field.name]) for field in op.fields}
+    custom_op, arguments, _alive = torch_op.bind(Call(BACKEND, op, checked), operands)
+    torch.library.opcheck(custom_op, arguments)

@@ -60,8 +60,6 @@ def _decode(encoded: tuple[str, Any]) -> Any:
         return _CONTAINERS[kind](map(_decode, value))
     if kind == "dtype":
         return np.dtype(value)
-    if isinstance(value, torch.SymFloat):
-        return float(value)
     return _objects[value] if kind == "object" else value
 
 

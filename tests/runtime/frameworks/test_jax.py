@@ -1,0 +1,175 @@
+import logging
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from opdsl import ops
+from opdsl import runtime as rt
+
+
+@pytest.mark.parametrize("name", ["cube", "snap", "decayed", "gradless"])
+def test_forward_mode_raises_for_a_librarys_formulas(lib, name):
+    function, x = getattr(lib, name), jnp.ones(3)
+    for transform in (
+        lambda: jax.jvp(function, (x,), (x,)),
+        lambda: jax.jit(jax.jacfwd(function))(x),
+        lambda: jax.linearize(function, x)[1](x),
+    ):
+        with pytest.raises(rt.GradError, match=f"^{name}: forward mode"):
+            transform()
+
+
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
+def test_builtins_have_both_modes_at_second_order(lib, random, outer, inner):
+    def function(xp, bump, x):
+        picked = xp.take(xp.multiply(xp.sin(x), x[:1]), np.array([2, 0, 2]))
+        return xp.log(xp.sum(xp.exp(xp.matmul(bump(picked), x[:, None]))))
+
+    x = jnp.array(random(3))
+    ours = jax.jit(outer(inner(lambda x: function(ops, lib.bump, x))))(x)
+    oracle = jax.jit(jax.hessian(lambda x: function(jnp, lambda x: x * jnp.tanh(x), x)))(x)
+    assert_allclose(ours, oracle, rtol=1e-4, atol=1e-6)
+
+
+def test_forward_mode_agrees_with_reverse_at_a_tie():
+    x = jnp.array([0.0, 1.0, 1.0])
+    for function in (ops.relu, ops.abs, ops.max):
+        assert_array_equal(jax.jacfwd(function)(x), jax.jacrev(function)(x))
+
+
+def test_formulas_hold_inside_control_flow_at_two_orders(lib):
+    def plain(x):
+        return lib.cube(lib.snap(x)) * 2
+
+    def scanned(x):
+        return jax.lax.scan(lambda total, _: (total + lib.cube(lib.snap(x)), None), 0.0, length=2)[
+            0
+        ]
+
+    def branched(x):
+        return jax.lax.cond(x > 0, plain, lambda x: x, x)
+
+    for function in (scanned, branched, jax.checkpoint(plain), jax.jit(plain)):
+        first = jax.grad(function)
+        assert (first(1.75), jax.grad(first)(1.75)) == (24, 24)
+
+
+def test_repeated_call_compiles_nothing(lib, random, caplog):
+    def loss(x, weight):
+        return ops.sum(lib.hinge_and_weigh(x, weight, at=0.125).y)
+
+    x, weight = jnp.array(random(7, 3)), jnp.array(random(7, 3))
+    gradient, row = jax.grad(loss), weight[0]
+    functions = [
+        lambda: loss(x, row),
+        lambda: gradient(x, row),
+        lambda: jax.vmap(gradient)(x, weight),
+        lambda: jax.jit(gradient)(x, row),
+        lambda: jax.grad(jax.jit(loss))(x, row),
+    ]
+    counts = []
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        for _ in range(2):
+            caplog.clear()
+            jax.block_until_ready([function() for function in functions])
+            counts.append(caplog.text.count("Compiling"))
+    assert counts[0] > 0
+    assert counts[1] == 0
+
+
+def test_only_what_is_needed_is_saved(lib):
+    _, pull_back = jax.vjp(lambda a: lib.snap(lib.times(a, jnp.ones(5))), jnp.ones((7, 5)))
+    assert [leaf.shape for leaf in jax.tree.leaves(pull_back)] == [(5,)]
+
+
+def test_callback_gets_numpy_arrays(lib, seen):
+    jax.jit(lib.cube)(jnp.ones(2)).block_until_ready()
+    assert [type(x) for (x,) in seen] == [np.ndarray]
+
+
+def test_native_kernel_needs_no_callback(lib):
+    function = jax.grad(lambda x: ops.sum(lib.hinge(lib.bump(x))))
+    assert "callback" not in str(jax.make_jaxpr(function)(jnp.ones(3)))
+
+
+def test_dtypes_are_narrowed_without_x64(lib):
+    x = np.array([1.0, 3.0])
+    assert jax.jit(lib.peak)(x).place.dtype == lib.peak(jnp.array(x)).place.dtype == np.int32
+    assert lib.times(jnp.array(x), x).dtype == np.float32
+    with jax.enable_x64():
+        assert lib.peak(jnp.array(x)).place.dtype == np.int64
+        assert jax.grad(lib.cube)(1 / 3) == 3 * (1 / 3) * (1 / 3)
+
+
+def test_integer_that_does_not_fit_is_refused(build_package):
+    spec = """decl_opr(
+        "big", inputs=["x"], kernel=lambda x: x.astype("int64") << 40, shape="elementwise",
+        out_dtype="int64")"""
+    with pytest.raises(rt.DTypeError, match="^big: .*int32"):
+        build_package(spec).big(jnp.arange(2))
+    with pytest.raises(rt.DTypeError, match="^add: .*int32"):
+        ops.add(jnp.arange(2), np.array([1, 2**40]))
+
+
+def test_traced_python_scalar_stays_weak(lib):
+    x = jnp.ones(2, jnp.bfloat16)
+    for function in (lib.times, ops.multiply):
+        assert jax.jit(function)(x, 2.0).dtype == function(x, 2.0).dtype == jnp.bfloat16
+
+
+def test_shapes_that_jax_cannot_have(lib):
+    with pytest.raises(rt.ShapeError, match="^shapeless: declares no shape"):
+        lib.shapeless(jnp.ones(2))
+    with pytest.raises(rt.ShapeError, match="^positives: .*depends on the data"):
+        jax.jit(lib.positives)(jnp.ones(2))
+
+
+def test_destinations_are_refused(lib):
+    x = jnp.ones(2)
+    for write in (lambda: lib.cube_(x), lambda: lib.cube(np.ones(2), out=x)):
+        with pytest.raises(rt.ParamError, match="^cube: .*JAX"):
+            write()
+
+
+def test_side_effect_on_a_constant_happens_at_each_run(lib, seen):
+    constant = jnp.ones(())
+    function = jax.jit(jax.grad(lambda x: lib.log_call(x) * lib.log_call(constant)))
+    assert [function(0.0), function(0.0)] == [2, 2]
+    assert len(seen) == 4
+
+
+def test_export_with_a_symbolic_size(lib):
+    def function(x):
+        return ops.sum(lib.hinge(ops.reshape(x, (x.shape[0], 1, 2))))
+
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 2"), jnp.float32)
+    program = jax.export.export(jax.jit(jax.grad(function)))(rows)
+    assert_array_equal(program.call(jnp.ones((3, 2))), np.ones((3, 2)))
+
+
+def test_gradient_over_several_devices(fresh_process):
+    fresh_process("""
+import jax
+jax.config.update("jax_num_cpu_devices", 2)
+import numpy as np
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+from opdsl import ops
+from framework_library import cube, hinge
+
+x, w = np.arange(8.0).reshape(4, 2), np.array([1.0, 2.0])
+def loss(x, w):
+    return ops.sum(cube(hinge(ops.multiply(x, w))))
+expected = jax.grad(loss, 1)(x, w)
+
+mesh = jax.make_mesh((2,), ("rows",), (AxisType.Auto,))
+split = jax.device_put(x, NamedSharding(mesh, P("rows")))
+mapped = jax.shard_map(
+    lambda x, w: jax.lax.psum(loss(x, w), "rows"), mesh=mesh, in_specs=(P("rows"), P()), out_specs=P()
+)
+for function in (loss, mapped):
+    np.testing.assert_allclose(jax.jit(jax.grad(function, 1))(split, w), expected)
+""")
