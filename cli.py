@@ -9,6 +9,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -191,14 +192,18 @@ def diff(old: Path, new: Path) -> None:
 @main.command("list", epilog=_examples("opdsl list", "opdsl list shrink.py"))
 @_specs
 def list_operators(specs: tuple[Path, ...]) -> None:
-    """List the operators by group; with no specs around, the built-in ones."""
+    """List the operators by group.
+
+    With no specs around, these are the built-in operators.
+    """
     from .dsl.emit.document import summary
 
     registry, _ = _registry_to_read(specs)
+    columns = shutil.get_terminal_size().columns if _is_terminal(sys.stdout) else None
     for group in registry.groups:
         ops = [op for name in group.operators if (op := registry.ops[name]).public]
         width = max((len(op.name) for op in ops), default=0)
-        rows = [f"  {op.name:{width}}  {summary(op)}".rstrip() for op in ops]
+        rows = [f"  {op.name:{width}}  {summary(op)}"[:columns].rstrip() for op in ops]
         if rows:
             click.echo("\n".join([_paint(group.title, "cyan"), *rows]))
 
@@ -219,7 +224,10 @@ def _complete_operator(context: click.Context, _: click.Parameter, start: str) -
 @click.argument("name", shell_complete=_complete_operator)
 @_specs
 def show(name: str, specs: tuple[Path, ...]) -> None:
-    """Print the reference of an operator of the specs, or of a built-in one."""
+    """Print an operator's reference.
+
+    Unless a SPEC is named, it may also be a built-in operator.
+    """
     from .dsl.diagnostics import suggest
     from .dsl.emit import document
     from .dsl.registry_json import builtin_registry
@@ -237,7 +245,10 @@ def show(name: str, specs: tuple[Path, ...]) -> None:
 @main.command(epilog=_examples("opdsl init my_ops"))
 @click.argument("folder", type=_FOLDER, metavar="DIR")
 def init(folder: Path) -> None:
-    """Create an operator library that builds, tests and installs as it stands."""
+    """Create an operator library.
+
+    It builds, tests and installs as it stands. No file is overwritten.
+    """
     from .dsl.init import create_library
 
     try:

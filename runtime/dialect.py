@@ -88,17 +88,18 @@ class Declaration(Operator):
             if not frameworks.dynamo_is_tracing():
                 return function(*args, **kwargs)
             # A struct goes by value, since it may have changed by the next call.
-            structs = {
-                k: as_keywords(v) for k, v in kwargs.items() if type(v) is self.params.get(k)
-            }
-            others = {key: value for key, value in kwargs.items() if key not in structs}
-            return frameworks.call_in_dynamo(self, "_replay", (function, args, others, structs))
+            pairs = [
+                (type(value), as_keywords(value)) if isinstance(value, Struct) else (None, value)
+                for value in (*args, *kwargs.values())
+            ]
+            return frameworks.call_in_dynamo(self, "_replay", (function, pairs, tuple(kwargs)))
 
         return super().binds(cast(_Function, entry))
 
-    def _replay(self, function: Any, args: Any, kwargs: Any, structs: Any) -> Any:
-        rebuilt = {argument: self.params[argument](**structs[argument]) for argument in structs}
-        return function(*args, **kwargs, **rebuilt)
+    def _replay(self, function: Any, pairs: Sequence[Any], keywords: Sequence[str]) -> Any:
+        values = [struct(**value) if struct else value for struct, value in pairs]
+        count = len(values) - len(keywords)
+        return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 
     def wraps(self, body: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
         """Make a raw operator's function, which can be given a kernel all the same."""
@@ -145,11 +146,10 @@ class Call:
         self.kwargs: dict[str, Any] = {}
         self.params = {argument: options.get(argument) for argument in op.params}
         for name, value in keywords.items():
-            if name in op.params and (value is None or isinstance(value, Struct)):
+            if name in op.params:  # One keyword serves a struct and its only field.
                 self.params[name] = value
             elif not is_default(op.struct_of[name], name, value):
-                is_whole = name in op.params and list(op.params[name]._converters) == [name]
-                (self.params if is_whole else self.kwargs)[name] = value
+                self.kwargs[name] = value
         for argument, value in self.params.items():
             self.params[argument] = copy.copy(value) if isinstance(value, Struct) else value
         self.helper = Helper(op.name, self.comp_graph)

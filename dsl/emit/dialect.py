@@ -139,12 +139,10 @@ def _applying_statements(
     if body_code(op) or dialect.canonize:
         for param, struct in zip(dialect.params, structs, strict=True):
             yield f"{indent}{param.name} = {struct}"
-        hidden = "all_inputs" in {*parameter_names(op), *option_names(op)}
-        all_inputs = spell("all_inputs") if hidden else "all_inputs"
-        yield from _converting_statements(op, dialect, this, all_inputs, indent)
+        inputs = yield from _converting_statements(op, dialect, spell, indent)
         if op.body:
             yield indented(op.body.source, indent)
-        inputs, structs = all_inputs, [param.name for param in dialect.params]
+        structs = [param.name for param in dialect.params]
 
     arguments = [inputs, *structs, *_own_fields(op)]
     if inplace or "out" in op.variants:
@@ -153,8 +151,12 @@ def _applying_statements(
 
 
 def _converting_statements(
-    op: Operator, dialect: Dialect, this: str, all_inputs: str, indent: str
-) -> Iterator[str]:
+    op: Operator, dialect: Dialect, spell: Spell, indent: str
+) -> Generator[str, None, str]:
+    """Converts the inputs for a body, and returns what stands for them after it."""
+    this, mentioned = spell("call"), names_in(body_code(op))
+    hidden = "all_inputs" in {*parameter_names(op), *option_names(op)}
+    all_inputs = spell("all_inputs") if hidden else "all_inputs"
     inputs = str(Brackets("[", _input_list(op), "]"))
     if dialect.canonize_args:
         inputs = expression(dialect.canonize_args.source)
@@ -163,13 +165,15 @@ def _converting_statements(
     if dialect.canonize or dialect.canonize_args:
         function = dialect.canonize or "canonize_input_vars"
         yield indented(f"{all_inputs} = {this}.helper.{function}({inputs})", indent)
-        return
-    yield f"{indent}{all_inputs} = {this}.arrays({inputs})"
-    mentioned = names_in(body_code(op))
-    for at, each in enumerate(op.inputs):
-        if each.name in mentioned:
-            value = f"(*{all_inputs}[{at}:],)" if each.variadic else f"{all_inputs}[{at}]"
-            yield f"{indent}{each.name} = {value}"
+        return all_inputs
+    named = [(at, each) for at, each in enumerate(op.inputs) if each.name in mentioned]
+    if named or all_inputs in mentioned:
+        yield f"{indent}{all_inputs} = {this}.arrays({inputs})"
+    for at, each in named:
+        value = f"(*{all_inputs}[{at}:],)" if each.variadic else f"{all_inputs}[{at}]"
+        yield f"{indent}{each.name} = {value}"
+    # A body that leaves `all_inputs` alone may rebind an input by its name instead.
+    return all_inputs if all_inputs in mentioned else inputs
 
 
 def _input_list(op: Operator) -> list[str]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import PurePosixPath
 
-from ..model import Registry
+from ..model import Group, Registry
 from . import binding
 from .group import Layout, group_module
 from .scope import Scope, import_from
@@ -26,6 +27,8 @@ from .structs import params_module
 # Raised when generated code needs something new of the runtime; see `runtime/package.py`.
 FORMAT_VERSION = 1
 
+_OPERATORS_IN_A_MODULE = 200
+
 # At the end, so that a traceback gives the line numbers of the original.
 _CARRIED_FOOTER = """
 
@@ -41,7 +44,11 @@ def package_files(
     """The package's files by relative path. They do not depend on what it is called."""
     # Modules are attributes of the package, as its functions are, so they share one scope.
     scope = Scope(name for op in registry.ops.values() for name in op.function_names)
-    modules = {scope.fresh(f"_{group.name.strip('_')}"): group for group in registry.groups}
+    modules = {
+        scope.fresh(f"_{part.name.strip('_')}"): part
+        for group in registry.groups
+        for part in _parts(group)
+    }
     functions = {
         name: [each for op in group.operators for each in registry.ops[op].function_names]
         for name, group in modules.items()
@@ -63,12 +70,20 @@ def package_files(
     return files
 
 
+def _parts(group: Group) -> Iterator[Group]:
+    """The group, cut up if it is so large that importing it would delay the first call."""
+    for number, start in enumerate(range(0, len(group.operators), _OPERATORS_IN_A_MODULE), 1):
+        name = f"{group.name}_part{number}" if start else group.name
+        operators = group.operators[start : start + _OPERATORS_IN_A_MODULE]
+        yield replace(group, name=name, operators=operators)
+
+
 def _top_level(functions: Mapping[str, list[str]], scope: Scope) -> str:
     for_tools = [import_from(".", ["params as params"], INDENT)]
     for name, names in functions.items():
         # The redundant alias is how a name outside `__all__` is exported.
         aliases = [f"{each} as {each}" if each.startswith("_") else each for each in sorted(names)]
-        for_tools += [import_from(f".{name}", aliases, INDENT)] if names else []
+        for_tools.append(import_from(f".{name}", aliases, INDENT))
     table = mapping((string(name), strings(names)) for name, names in functions.items())
     at_run_time = call(
         f"__getattr__, __dir__ = {scope.spell('lazy_exports')}",

@@ -101,9 +101,9 @@ def docstring(text: str, indent: str = "") -> str:
 
 
 def expression(code: str) -> str:
-    """An author's expression, in a form that more text can follow."""
+    """An author's expression, in a form that more text can follow, even after a comment."""
     code = code.strip()
-    return f"(\n{INDENT}{code}\n)" if "\n" in code or "#" in code else code
+    return f"(\n{INDENT}{code}\n)" if "#" in code else code
 
 
 def indented(code: str, indent: str) -> str:

@@ -120,6 +120,7 @@ decl_opr('Scan', inputs=['x'], params='MaybeAxis', body=[
     '    param.axis = 0'])
 decl_opr('Minus', inputs=['a', 'b'], params='Empty',
          body=['p, q = all_inputs', 'all_inputs = [q, p]'])
+decl_opr('Flat', inputs=['x'], params='Empty', body=['x = x.flatten()'], kernel=lambda x: x)
 """)
     rt.register_kernel(lib.scan, np.cumsum, shape=same_shape)
     rt.register_kernel(lib.minus, np.subtract)
@@ -130,6 +131,7 @@ decl_opr('Minus', inputs=['a', 'b'], params='Empty',
     assert_array_equal(lib.scan(rt.Tensor(X)).numpy(), X.cumsum())
     assert_array_equal(rt.jit(lib.scan)(X), X.cumsum())
     assert_array_equal(lib.minus(X, 1), 1 - X)
+    assert_array_equal(lib.flat(X.tolist()), X.ravel())
 
 
 def test_the_kernel_decides_how_many_results_there_are(declare):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import traceback
 import typing
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -161,6 +162,20 @@ print(lib.sextuple(1), *lib._late(1, 2), lib.mix(1, gain=2))
 print({"click", "sphinx", "torch", "jax", "dask", "opdsl.dsl.loader"} & sys.modules.keys())
 """
     assert run("-c", script, cwd=tmp_path) == (0, "6 2 1 2.0\nset()\n")
+
+
+def test_a_large_spec_is_imported_in_parts_and_runs_once(build_package, capsys):
+    lib = build_package("""
+print("ran")
+for n in range(450):
+    decl_opr(f"F{n}", inputs=[], kernel=lambda n=n: n)
+""")
+    capsys.readouterr()
+    with ThreadPoolExecutor(8) as pool:
+        numbers = [0, 1, 2, 449, 448, 447]
+        assert list(pool.map(lambda n: getattr(lib, f"f{n}")(), numbers)) == numbers
+    assert capsys.readouterr().out == "ran\n"
+    assert "f300" in dir(lib) and "f300" not in vars(lib)
 
 
 def test_a_long_chain_of_groups_imports(build_package):
