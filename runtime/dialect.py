@@ -175,6 +175,10 @@ class Call:
     def arrays(self, inputs: Iterable[Any]) -> list[Any]:
         return as_arrays(self._op.name, inputs, self.comp_graph)
 
+    def converted(self, value: Any, function: Callable[[Any], Any]) -> Any:
+        """One entry of `inputs_cvt`. Type checkers would refuse a direct call of untyped code."""
+        return function(value)
+
     def struct(self, argument: str) -> Any:
         struct = self._op.params[argument]
         return self.helper.cvt_to_opr_param_def(self.params[argument], struct, self.kwargs)

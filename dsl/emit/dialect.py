@@ -119,10 +119,7 @@ def _raw_statements(
     if dialect.local_defs:
         yield indented(dialect.local_defs.source, indent)
     for name, code in dialect.conversions:
-        function = expression(code.source)
-        if not function.replace(".", "").isidentifier():
-            function = f"({function})"
-        yield indented(f"{name} = {function}({name})", indent)
+        yield indented(f"{name} = {this}.converted({name}, {expression(code.source)})", indent)
     if op.body is None:
         binding = string(op.name) if op.bound else "None"
         return call(f"{this}.forward", [binding, *_input_list(op), *_own_fields(op)])

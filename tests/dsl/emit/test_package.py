@@ -62,7 +62,8 @@ decl_opr('Mix', inputs=['x', '*ys'], params=[('param', 'Blend'), ('axis', 'Axis'
          has_out_dtype=True, kernel=lambda x, *ys, gain, **fields: x * gain,
          body=['param.gain += len(ys)', 'cvt_result_kwargs["explode_single"] = True'])
 decl_raw_opr('send', inputs=['name', Doc('rate', '', 'float', 'inf'), Doc('n', '', 'int', 'None'),
-                             Doc('off', '', 'int', '_mgb.SharedScalar(0)')])
+                             Doc('off', '', 'int', '_mgb.SharedScalar(0)')],
+             local_defs=['same = [lambda value: value][0]'], inputs_cvt=[('n', 'same')])
 """,
 }
 X = np.array([1.0, 2.0])
