@@ -35,11 +35,13 @@ def main(request_file: Path) -> None:
     package = _import_package(request_file.parent)
     reported: set[str] = set()
     for job in request["jobs"]:
-        faulthandler.dump_traceback_later(request["seconds"], exit=True)
         try:
-            answer = _sample(partial(getattr(package, job["name"]), **job["fields"]), job)
+            function = getattr(package, job["name"])  # importing its group is not its own time
+            faulthandler.dump_traceback_later(request["seconds"], exit=True)
+            answer = _sample(partial(function, **job["fields"]), job)
         except BaseException as error:  # a kernel may call `sys.exit`
             answer = {"error": f"{type(error).__name__}: {error}"[:500]}
+        faulthandler.cancel_dump_traceback_later()
         answer["files"] = dict(_new_modules(reported))
         print(json.dumps(answer), file=answers)
     os._exit(0)  # without waiting for threads that a kernel has left running

@@ -54,16 +54,12 @@ def _saves(settings: Settings) -> Iterator[None]:
 
     def matters(change: watchfiles.Change, name: str) -> bool:
         path = Path(name)
-        hidden = path.name.startswith(".") or path.name == "__pycache__"
-        if hidden or any(path.is_relative_to(folder) for folder in generated):
+        if any(map(path.is_relative_to, generated)) or out.is_relative_to(path):
             return False
-        moved_folder = not path.suffix and not path.is_file() and change != change.modified
-        return (
-            path in specs or path.suffix in (".py", ".oprdecl") or (moved_folder and not ours(path))
-        )
-
-    def ours(path: Path) -> bool:
-        return out.is_relative_to(path) or ".opdsl-" in str(path)
+        if path.name.startswith((".", "__pycache__")) or path.parent.name.startswith(".opdsl"):
+            return False
+        moved_folder = change != change.modified and not path.suffix and not path.is_file()
+        return moved_folder or path.suffix in (".py", ".oprdecl") or path in specs
 
     batches = watchfiles.watch(
         *folders,

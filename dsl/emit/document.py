@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ..model import Operator, Registry, Struct, Text
-from . import arguments, sections
+from . import arguments, frameworks, sections
 from .blocks import Block, Section, as_text, blocks, literal
 from .signature import Parameter, parameter_list, parameters, return_annotation
 
@@ -57,7 +57,7 @@ def describe(op: Operator, registry: Registry, *, inplace: bool = False) -> Docu
         "Dtypes": sections.dtypes(op),
         "Gradient": sections.gradient(op),
         "Variants": () if inplace else sections.variants(op),
-        "Frameworks": sections.frameworks(op, registry),
+        "Frameworks": frameworks.support(op, registry),
         "See also": sections.related(op, registry),
         "Version": sections.history(op),
     }

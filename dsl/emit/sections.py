@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Iterable, Iterator
 
-from ..checks.operators import UTILITY
 from ..model import (
     Formula,
-    Kernel,
     Operator,
     OutDType,
     Registry,
     Signature,
     SpecCallable,
+    Text,
 )
 from .blocks import Block, Entry, Listing, blocks, escape, literal, series
-
-_KERNEL_CALL = re.compile(r"_mgb\._(Opr|create_opr)\b")
-_FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "dask": "Dask"}
+from .frameworks import shared_kernel
 
 
 def link(name: str, registry: Registry) -> str:
@@ -33,7 +29,7 @@ def shape(op: Operator) -> tuple[Block, ...]:
     if isinstance(rule, Signature):
         return (Listing(" ".join(rule.text.split())), *blocks(_named_shapes(op, rule)))
     if isinstance(rule, SpecCallable):
-        return blocks(_computed_from(op, "shapes"))
+        return blocks(rule.doc or _computed_from(op, "shapes"))
     if rule == "elementwise" and len(op.inputs) == 1 and not op.inputs[0].variadic:
         return blocks(f"Element-wise: the result has the shape of {literal(op.inputs[0].name)}.")
     if rule == "elementwise":
@@ -90,14 +86,14 @@ def _accepted(kind: str) -> str:
     return f"any {kind} dtype" if is_kind else literal(kind)
 
 
-def _out_dtype(op: Operator, rule: OutDType | SpecCallable | None) -> str:
+def _out_dtype(op: Operator, rule: OutDType | SpecCallable | None) -> str | Text:
     match rule:
         case OutDType("dtype", name):
             return f"{literal(name)}."
         case OutDType(_, name):
             return f"The dtype of {literal(name)}."
         case SpecCallable():
-            return _computed_from(op, "dtypes")
+            return rule.doc or _computed_from(op, "dtypes")
     if op.shape is None or not op.inputs:
         return "What the kernel returns."
     if len(op.inputs) == 1 and not op.inputs[0].variadic:
@@ -122,7 +118,7 @@ def gradient(op: Operator) -> tuple[Block, ...]:
 
 
 def _undeclared_gradient(op: Operator) -> str | None:
-    kernel = _shared_kernel(op)
+    kernel = shared_kernel(op)
     if op.bound or not op.inputs:
         return None
     if op.raw:
@@ -159,60 +155,6 @@ def effects(op: Operator) -> Iterator[str]:
         yield "A call has a side effect: it is never merged or folded, and tracing keeps it."
 
 
-def frameworks(op: Operator, registry: Registry) -> tuple[Block, ...]:
-    if op.bound or _calls_own_binding(op):
-        return (
-            Entry("Native", blocks("NumPy, tensors and graphs.")),
-            Entry("Partly", blocks("PyTorch, JAX and Dask: a call that cannot work raises.")),
-        )
-    if op.raw and op.body and not (op.dialect and _KERNEL_CALL.search(op.body.source)):
-        called = [link(name, registry) for name in op.body.operators] or ["its body"]
-        return blocks(
-            f"Runs on NumPy, PyTorch, JAX and Dask as {series(called)} "
-            f"{'do' if len(called) > 1 else 'does'}, natively or bridged."
-        )
-    if not op.kernels:
-        return blocks(
-            "No kernel is declared: a call raises ``NoKernelError`` until ``register_kernel`` "
-            "supplies one."
-        )
-    served: dict[tuple[str, str], list[str]] = {}
-    for backend, framework in _FRAMEWORKS.items():
-        served.setdefault(_support(op, backend), []).append(framework)
-    return tuple(
-        Entry(level, blocks(f"{series(names)}{remark}."))
-        for (level, remark), names in served.items()
-    )
-
-
-def _calls_own_binding(op: Operator) -> bool:
-    """Whether `op` is a utility operator whose body names the runtime's binding outright."""
-    return op.name in UTILITY and op.body is not None and "_mgb._Opr." in op.body.source
-
-
-def _shared_kernel(op: Operator) -> Kernel | None:
-    """The kernel of each backend that has none of its own."""
-    kernels = {kernel.backend: kernel for kernel in op.kernels}
-    return kernels.get("default") or kernels.get("numpy")
-
-
-def _support(op: Operator, backend: str) -> tuple[str, str]:
-    """How a framework runs `op`: in a word, and as the end of a sentence."""
-    shared = _shared_kernel(op)
-    if any(kernel.backend == backend for kernel in op.kernels):
-        return "Native", ""
-    if shared is None:
-        return "Unsupported", ": with no kernel, a call raises ``NoKernelError``"
-    if backend == "numpy" or shared.portable:
-        return "Native", ""
-    unless = "" if shared.portable is False else " (native if the imported kernel takes ``xp``)"
-    if op.shape is not None:
-        return "Bridged", f": the kernel runs on NumPy arrays{unless}"
-    if backend == "torch":
-        return "Bridged", f": in eager calls only, since there is no shape rule{unless}"
-    return "Unsupported", f": with no shape rule, a call raises ``ShapeError``{unless}"
-
-
 def related(op: Operator, registry: Registry) -> tuple[Block, ...]:
     return blocks(", ".join(link(name, registry) for name in op.see_also))
 
@@ -229,5 +171,5 @@ def _term(names: Iterable[str]) -> str:
     return ", ".join(map(literal, names))
 
 
-def _entry(names: Iterable[str], markup: str) -> Entry:
-    return Entry(_term(names), blocks(markup))
+def _entry(names: Iterable[str], text: str | Text) -> Entry:
+    return Entry(_term(names), blocks(text))

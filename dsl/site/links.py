@@ -20,7 +20,7 @@ from .prose import is_generated
 
 _log = logging.getLogger(__name__)
 
-# Names, MegEngine's among them, that lead to a section of the page on calling an operator.
+# Names, MegEngine's among them, that lead to a section of the page on arguments and results.
 _RUNTIME_NAMES = {
     "Array": "arrays",
     "Tensor": "tensor",

@@ -93,16 +93,16 @@ class Reference:
         listed += ["structs"] * bool(structs) + ["calling"]
         page.directive(["toctree::", ":hidden:"], "\n".join(listed))
         for group in groups:
-            page.heading(_link(group.title, f"groups/{group.name}"), "-")
+            _rubric(page, _link(group.title, f"groups/{group.name}"))
             rows = ((op.name, op.desc) for op in self._operators(group))
             _summaries(page, "ops", rows, intro=group.intro)
         if structs:
-            page.heading(_link("Parameter structs", "structs"), "-")
+            _rubric(page, _link("Parameter structs", "structs"))
             _summaries(page, "params", ((struct.name, struct.doc) for struct in structs))
 
     def _calling(self) -> None:
         page = self._start("calling")
-        self._title(page, "Calling an operator")
+        self._title(page, "Arguments and results")
         page.add(*Path(__file__).with_name("calling.rst").read_text("utf-8").splitlines())
 
     def _group(self, group: Group) -> None:
@@ -177,6 +177,11 @@ def _open(
         page.text(document.opening, ":class: opdsl-summary")
     header = [f"opdsl-{kind}:: {document.signature(name)}", f":module: {module}"]
     page.directive(header + [f":also: {names}" for names in [" ".join(aliases)] if names])
+
+
+def _rubric(page: Page, markup: str) -> None:
+    """A heading that is no section, which some themes would repeat in the sidebar."""
+    page.directive([f"rubric:: {markup}", ":heading-level: 2"])
 
 
 def _summaries(

@@ -98,3 +98,23 @@ def test_a_struct_field_named_like_its_argument_is_set_through_the_struct(declar
     declaration = "pdef('S').add_fields('int32', 'axis', 0, 'n', 1)\ndecl_opr"
     text = document.docstring(*declare("inputs=['x'], params=[('axis', 'S')]", declaration))
     assert "set it through ``axis=``" in text
+
+
+def test_a_composite_runs_as_the_operators_that_it_calls(declare):
+    declaration = """decl_opr('g', inputs=['x'], kernel=lambda x: x, shape='elementwise')
+decl_raw_opr('h', inputs=['x'], body=['output = g(x)'])
+decl_raw_opr"""
+    for body, expected in [
+        ("exp(x)", "Native NumPy, PyTorch, JAX and Dask."),
+        ("exp(h(x))", "Native NumPy. Bridged PyTorch, JAX and Dask, through ``g``:"),
+    ]:
+        text = document.docstring(*declare(f"inputs=['x'], body=['output = {body}']", declaration))
+        assert section(text, "Frameworks").startswith(expected)
+
+
+def test_a_rule_written_as_a_function_speaks_through_its_docstring(declare):
+    declaration = "def halved(x):\n    'Half as long.'\ndecl_opr"
+    arguments = "inputs=['x'], shape=halved, out_dtype=lambda x: x"
+    text = document.docstring(*declare(arguments, declaration))
+    assert section(text, "Shape") == "Half as long."
+    assert section(text, "Dtypes").endswith("Computed from the dtypes of the inputs.")

@@ -110,7 +110,7 @@ decl_opr("A", inputs=["x"], shape="elementwise",
          kernel=lambda x: x * 1)
 decl_opr("B", inputs=["x"], shape="elementwise", kernel=lambda x: x * SHARED * HELPER)
 decl_opr("C", inputs=["x"], shape="elementwise", kernel="outside_kernels:f")
-decl_raw_opr("d", inputs=["x"], body=["output = a(x)"])
+decl_raw_opr("d", inputs=["x"], body=["output = -a(x)"])
 """
     sample = library({"spec.py": spec, "_factors.py": "HELPER = 1"})
     before, _, runs = draw(sample)
