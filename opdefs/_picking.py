@@ -3,20 +3,20 @@
 import math
 
 import numpy as np
-from _portable import count_up, index_dtype, reshape
+from _portable import count_up, flatten, index_dtype, reshape
 from _sizes import replaced
 from array_api_compat import is_dask_array, is_jax_array
 
 
 def positions(like, *, xp):
-    return xp.reshape(count_up(math.prod(like.shape), like, xp), like.shape)
+    return reshape(count_up(math.prod(like.shape), like, xp), like.shape, xp)
 
 
 def take(x, indices, *, axis, xp):
     if axis is None:
-        x, axis = xp.reshape(x, (-1,)), 0
-    if is_dask_array(x) and indices.ndim != 1:
-        taken = take(x, xp.reshape(indices, (-1,)), axis=axis, xp=xp)
+        x, axis = flatten(x, xp), 0
+    if indices.ndim != 1:  # Dask takes only a vector, and torch would read a 0-d index on the host
+        taken = take(x, flatten(indices, xp), axis=axis, xp=xp)
         return reshape(taken, replaced(x.shape, axis, *indices.shape), xp)
     return _pick(x, [slice(None)] * x.ndim, axis, indices, xp)
 

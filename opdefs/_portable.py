@@ -1,5 +1,7 @@
 """Small steps of kernels that every backend can take."""
 
+import math
+
 import numpy as np
 from _sizes import replaced
 from array_api_compat import device, is_dask_array
@@ -20,8 +22,8 @@ def fresh(x, xp):
 
 
 def cut(x, axis, part):
-    """Apply a slice to one axis."""
-    return x[replaced((slice(None),) * x.ndim, axis, part)]
+    """Apply a slice or an int to one axis. The result is a view, and never a scalar."""
+    return x[*[slice(None)] * (axis % x.ndim), part, ...]
 
 
 def surround(x, axis, widths, value, xp):
@@ -34,12 +36,19 @@ def surround(x, axis, widths, value, xp):
 
 
 def reshape(x, shape, xp, copy=None):
-    try:
+    if not is_dask_array(x):
         return xp.reshape(x, shape, copy=copy)
-    except NotImplementedError:  # in one step, Dask either merges axes or splits them
-        if not is_dask_array(x):
-            raise
-        return xp.reshape(xp.reshape(x, (-1,)), shape)
+    # Dask reshapes nothing that is empty, and in one step either merges axes or splits them.
+    if x.size == 0:
+        return xp.zeros(shape, dtype=x.dtype)
+    try:
+        return x.reshape(shape)
+    except NotImplementedError:
+        return x.ravel().reshape(shape)
+
+
+def flatten(x, xp):
+    return reshape(x, (math.prod(x.shape),), xp)
 
 
 def per_block_on_dask(kernel):

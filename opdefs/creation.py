@@ -176,7 +176,7 @@ def decl_constant(name, value, contents, note=""):
         desc=f"Make an array {contents}.\n\n{note}",
         inputs=[],
         params=[shape, result_dtype("``float64``"), cpu],
-        kernel=lambda *, shape, dtype, device, xp: xp.full(shape, float(value), dtype=dtype),
+        kernel=lambda *, xp, **fields: (xp.ones if value else xp.zeros)(**fields),
         shape=as_shape,
         out_dtype=lambda *, dtype, **fields: either(dtype, "float64"),
         grad={},
@@ -358,7 +358,7 @@ decl_opr(
     out_dtype=lambda *dtypes, indexing: dtypes,
     grad={
         "arrays": """[
-            sum(g, axis=[other for other in range(g.ndim) if other != axis])
+            sum(g, axis=tuple(other for other in range(g.ndim) if other != axis))
             for i, g in enumerate(grads)
             for axis in [1 - i if indexing == 'xy' and i < 2 <= g.ndim else i]
         ]"""

@@ -10,7 +10,8 @@ from typing import Literal
 
 import numpy as np
 from _cases import cases, on
-from _portable import cut, fresh, index_dtype, per_block_on_dask, surround
+from _picking import take
+from _portable import cut, flatten, fresh, index_dtype, per_block_on_dask, reshape, surround
 from _sizes import as_tuple, common, differ, replaced, size_along
 from array_api_compat import device
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -41,7 +42,7 @@ def concat_shape(*arrays, axis):
 
 def concat(*arrays, axis, xp):
     if axis is None:
-        return xp.concat([xp.reshape(array, (-1,)) for array in arrays])
+        return xp.concat([flatten(array, xp) for array in arrays])
     return xp.concat(arrays, axis=axis)
 
 
@@ -72,7 +73,7 @@ def split_like(x, *likes, axis, xp):
     sizes = [math.prod(like.shape) if axis is None else like.shape[axis] for like in likes]
     spans = itertools.pairwise([0, *itertools.accumulate(sizes)])
     parts = [cut(x, axis or 0, slice(*span)) for span in spans]
-    return [xp.reshape(part, like.shape) for part, like in zip(parts, likes, strict=True)]
+    return [reshape(part, like.shape, xp) for part, like in zip(parts, likes, strict=True)]
 
 
 decl_opr(
@@ -163,8 +164,8 @@ decl_raw_opr(
     "repeat",
     desc="""Repeat each element along one axis, with its copies side by side.
 
-    An element's gradient is the sum over its copies. With an array of counts, the size of the
-    result depends on the data, so ``jax.jit`` and ``vmap`` cannot take it.
+    An element's gradient is the sum over its copies. The counts decide the size of the result, so
+    under ``jax.jit`` and ``vmap`` they must be a number, a list or a NumPy array.
     """,
     inputs=[
         Doc("x", "The array whose elements are repeated."),
@@ -172,9 +173,13 @@ decl_raw_opr(
     ],
     params=[repeat_axis],
     body=[
+        "from numbers import Integral",
+        "",
         "x, axis = (reshape(x, -1), 0) if axis is None else (x, axis)",
-        "if isinstance(repeats, int):",
-        "    output = _repeat_evenly(x, count=repeats, axis=axis)",
+        "if isinstance(repeats, Integral):",
+        "    output = _repeat_evenly(x, repeats=int(repeats), axis=axis)",
+        "elif isinstance(size := moveaxis(x, axis, 0).shape[0], int):",
+        "    output = take(x, _repeat_each(arange(size), repeats, axis=0), axis=axis)",
         "else:",
         "    output = _repeat_each(x, repeats, axis=axis)",
     ],
@@ -192,11 +197,13 @@ decl_opr(
     "RepeatEvenly",
     pyname="_repeat_evenly",
     inputs=["x"],
-    params=[Field("count", int, min=0), Field("axis", int)],
-    kernel=lambda x, *, count, axis, xp: xp.repeat(x, count, axis=axis),
-    shape=lambda x, *, count, axis: replaced(x, axis, size_along(x, axis) * count),
-    grad={"x": "_scatter_add(grad, repeat(_positions(x), count, axis=axis), x)"},
-    samples=cases(on((2, 3), count=2, axis=-1), on((2, 3), count=0, axis=0)),
+    params=[Field("repeats", int, min=0), Field("axis", int)],
+    kernel=lambda x, *, repeats, axis, xp: (  # Dask cannot repeat along an empty axis
+        xp.repeat(x, repeats, axis=axis) if x.shape[axis] else fresh(x, xp)
+    ),
+    shape=lambda x, *, repeats, axis: replaced(x, axis, size_along(x, axis) * repeats),
+    grad={"x": "_scatter_add(grad, repeat(_positions(x), repeats, axis=axis), x)"},
+    samples=cases(on((2, 3), repeats=2, axis=-1), on((2, 3), repeats=0, axis=0)),
 )
 
 
@@ -239,7 +246,7 @@ def rolled(x, *, shift, axis):
 
 def roll(x, *, shift, axis, xp):
     if axis is None:
-        return xp.reshape(roll(xp.reshape(x, (-1,)), shift=shift, axis=0, xp=xp), x.shape)
+        return reshape(roll(flatten(x, xp), shift=shift, axis=0, xp=xp), x.shape, xp)
     axes = as_tuple(axis)
     shifts = shift if isinstance(shift, tuple) else (shift,) * len(axes)
     return xp.roll(x, shifts, axis=axes) if axes and 0 not in x.shape else fresh(x, xp)
@@ -269,7 +276,9 @@ decl_opr(
     kernel=roll,
     shape=rolled,
     grad={
-        "x": "roll(grad, -shift if isinstance(shift, int) else [-n for n in shift], axis=axis)",
+        "x": """roll(
+            grad, -shift if isinstance(shift, int) else tuple(-n for n in shift), axis=axis
+        )"""
     },
     samples=cases(
         on((2, 3), shift=1),
@@ -307,7 +316,7 @@ def padded_shape(x, *, pad_width, mode, constant_values):
 def pad(x, *, pad_width, mode, constant_values, xp):
     def copies(sources, axis):
         indices = xp.asarray(sources.tolist(), dtype=index_dtype(xp), device=device(x))
-        return xp.take(x, indices, axis=axis)
+        return take(x, indices, axis=axis, xp=xp)
 
     padded = {axis: pair for axis, pair in enumerate(borders(x.ndim, pad_width)) if any(pair)}
     for axis, widths in padded.items():

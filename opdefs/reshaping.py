@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 from _cases import cases, on
-from _portable import fresh, reshape
+from _portable import cut, fresh, reshape
 from _sizes import as_tuple, differ, replaced, size_along
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -167,7 +167,7 @@ decl_opr(
         "default": lambda x, *, axes, xp: xp.permute_dims(x, tuple(a % x.ndim for a in axes)),
     },
     shape=permuted,
-    grad={"x": "moveaxis(grad, range(len(axes)), axes)"},
+    grad={"x": "moveaxis(grad, tuple(range(len(axes))), axes)"},
     view=True,
     samples=cases(on((2, 3, 4), axes=(2, 0, 1)), on((2, 0), axes=(-1, 0)), on((), axes=())),
     examples="""
@@ -243,8 +243,7 @@ def unstacked(x, *, axis):
 
 
 def unstack(x, *, axis, xp):
-    rows = xp.moveaxis(x, axis, 0)
-    return [rows[index, ...] for index in range(rows.shape[0])]
+    return [cut(x, axis, index) for index in range(x.shape[axis])]
 
 
 decl_opr(

@@ -9,7 +9,7 @@ from typing import Literal
 import _picking
 import numpy as np
 from _cases import cases, on
-from _portable import cut
+from _portable import count_up, cut, index_dtype
 from _sizes import replaced, size_along
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
@@ -155,7 +155,7 @@ decl_opr(
     kernel={
         "numpy": lambda x1, x2, *, side: np.searchsorted(x1, x2, side),
         "torch": torch_search,
-        "jax": lambda x1, x2, *, side, xp: xp.searchsorted(x1, x2, side=side),
+        "jax": lambda x1, x2, *, side, xp: xp.searchsorted(x1, x2, side).astype(index_dtype(xp)),
     },
     shape="(n), (...) -> (...)",
     dtypes=ORDERED,
@@ -171,6 +171,12 @@ def nonzero_shapes(x):
     return [(None,)] * len(x)
 
 
+def nonzero(x, *, xp):
+    if 0 in x.shape:  # which Dask does not take
+        return [count_up(0, x, xp) for _ in x.shape]
+    return xp.nonzero(x)
+
+
 decl_opr(
     "Nonzero",
     desc="""Find the indices of the elements that are not zero, in row-major order.
@@ -179,7 +185,7 @@ decl_opr(
     """,
     inputs=[Doc("x", "An array with at least one axis.")],
     returns=[Doc("*indices", "For each axis, a vector of the elements' indices along it.")],
-    kernel=lambda x, *, xp: xp.nonzero(x),
+    kernel=nonzero,
     shape=nonzero_shapes,
     out_dtype="int64",
     grad={},

@@ -10,7 +10,7 @@ from . import dispatch, dtypes
 from .errors import DTypeError, blame
 
 
-def split_key(key: Any) -> tuple[list[Any], list[Any]]:
+def split_key(key: Any) -> tuple[tuple[Any, ...], list[Any]]:
     """A key's entries as plain data, and its index arrays.
 
     An entry is an int, None, "...", a slice's three bounds, or "indices" or "mask" for an array.
@@ -22,12 +22,17 @@ def split_key(key: Any) -> tuple[list[Any], list[Any]]:
             entries.append((part.start, part.stop, part.step))
         elif part is ...:
             entries.append("...")
-        elif part is None or (isinstance(part, int | np.integer) and not isinstance(part, bool)):
+        elif part is None or _is_integer(part):
             entries.append(part)
         else:
             arrays.append(_index_array(part))
             entries.append("mask" if dispatch.type_of(arrays[-1]).dtype == bool else "indices")
-    return entries, arrays
+    return tuple(entries), arrays
+
+
+def _is_integer(part: object) -> bool:
+    mask_or_array = isinstance(part, bool | np.bool_) or dispatch.is_array(part)
+    return hasattr(part, "__index__") and not mask_or_array
 
 
 def _index_array(part: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import array_api_compat.torch
 import array_api_strict
+import dask.array as da
+import jax
 import numpy as np
 import pytest
 
@@ -65,6 +67,7 @@ DIFFERENTIABLE = [
     ("diff(a, n=2, axis=0)", (5, 2)),
     ("diff(a, prepend=b, append=c)", (2, 3), (2, 1), (2, 2)),
     ("take(a, b)", (4,), [3, -1, 0]),
+    ("take(a, b)", (4,), [0]),
     ("take(a, b, axis=-2)", (2, 3, 2), [2, 2, -3]),
     ("take(a, b, axis=1)", (2, 3), np.zeros(0, int)),
     ("take_along_axis(a, b)", (2, 3), [[2, 2], [-1, 0]]),
@@ -109,6 +112,8 @@ OTHERS = [
     ("searchsorted(a, b, sorter=c)", [3, 1, 2], [0, 2, 4], [1, 2, 0]),
     ("searchsorted(a, 1.5)", [1.0, 2.0]),
     ("nonzero(a)", TIES),
+    ("nonzero(a)", (2, 0)),
+    ("repeat(a, 2), roll(a, 1), concat([a], axis=None), tensordot(a, a, axes=0)", (0, 3)),
     ("isin(a, b), isin(a, 2, invert=True)", [[1, 2], [3, 2]], [0, 2, 3]),
     ("unique_all(a)", TIES),
     ("unique_all(a)", SPECIAL),
@@ -133,6 +138,15 @@ def test_values_agree_with_the_standard(call, inputs):
     for got, wanted in zip(found, map(np.from_dlpack, expected), strict=True):
         assert type(got) is np.ndarray
         np.testing.assert_allclose(got, wanted, rtol=1e-12, strict=True)
+
+
+@each([case for case in DIFFERENTIABLE + OTHERS if len(case) > 1])
+def test_dask_agrees_with_numpy_however_it_is_chunked(call, inputs):
+    expected = run(f"({call})", ops, *inputs)
+    for chunks in 1, 2, -1:
+        found = run(f"({call})", ops, *(da.from_array(x, chunks) for x in inputs))
+        for got, wanted in zip(found, expected, strict=True):
+            np.testing.assert_allclose(got.compute(scheduler="sync"), wanted, strict=True)
 
 
 @each(DIFFERENTIABLE)
@@ -215,6 +229,12 @@ def test_a_bad_call_names_the_operator_and_the_cause(call, error, message):
 def test_only_a_view_shares_memory(call, shares):
     x = np.zeros((2, 3))
     assert np.shares_memory(run(call, ops, x)[0], x) == shares
+
+
+@pytest.mark.parametrize("repeats", [np.int64(2), [2], np.array([2, 2])])
+def test_counts_that_are_not_traced_give_a_known_size(repeats):
+    result = jax.jit(lambda x: ops.repeat(x, repeats))(np.array([1, 2]))
+    assert result.tolist() == [1, 1, 2, 2]
 
 
 def test_from_dlpack_takes_any_exporter():
