@@ -44,7 +44,8 @@ class Derivative:
 
     def report_missing(self) -> None:
         if self.missing:
-            raise Skip("; ".join(dict.fromkeys(self.missing.values())))
+            reasons = dict.fromkeys(self.missing.values())
+            raise Skip("; ".join(reasons), partial=bool(self.positions))
 
 
 def weighted_gradients(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,12 +78,13 @@ def _compare(
             )
         ):
             unsettled.append(name)
-    derivative.report_missing()
-    if declared := sorted(surrogates.intersection(names.values())):
-        raise Skip(f"the gradient for {', '.join(declared)} is a surrogate, not the derivative")
     if unsettled:
         problem = f"finite differences for {', '.join(unsettled)} settle nowhere"
         raise Inconclusive(f"{problem}; give it a `domain` in which it is finite and smooth")
+    if declared := sorted(surrogates.intersection(names.values())):
+        reason = f"the gradient for {', '.join(declared)} is a surrogate, not the derivative"
+        raise Skip(reason, partial=not surrogates.issuperset(names.values()))
+    derivative.report_missing()
 
 
 def _confirm(
@@ -116,7 +117,8 @@ def _confirm(
         if isinstance(verdict, _Estimate):
             hint = "" if verdict.slope else _FLAT_HINT
             raise Failure(
-                f"{what} is {exact:.6g} at index {index}, where the input is {value:.6g}, "
+                f"{what} is wrong at index {index}, where the input is {value:.6g}:\n"
+                f"for a weighted sum of the results it is {exact:.6g}, "
                 f"but finite differences give {verdict.slope:.6g}{hint}"
             )
         confirmed |= verdict
@@ -162,7 +164,7 @@ class _Probe:
         self.weights = weights[self.counted]
         self.centre = self.flatten(derivative.results)[self.counted]
 
-    def flatten(self, arrays: list[NDArray] | list[NDArray | None]) -> NDArray:
+    def flatten(self, arrays: list[Any]) -> NDArray:
         return np.concatenate([arrays[i] for i in self.kept], axis=None, dtype=float)
 
     def change(self, index: tuple[int, ...], offset: float) -> NDArray:
@@ -171,9 +173,9 @@ class _Probe:
         try:
             results = self.function(arrays)
         except (ValueError, ArithmeticError, AssertionError):  # the step left the domain
-            return self.centre * np.nan
+            return np.full_like(self.centre, np.nan)
         if [result.shape for result in results] != self.shapes:
-            return self.centre * np.nan
+            return np.full_like(self.centre, np.nan)
         return self.flatten(results)[self.counted] - self.centre  # type: ignore[no-any-return]
 
     def estimate(self, index: tuple[int, ...], step: float, eps: float) -> _Estimate:

@@ -17,6 +17,7 @@ from .subject import Subject, arrays_in
 from .verdicts import Failure, Inapplicable, Inconclusive, Skip, expect_same, explain
 
 _SLICES = 6
+_ELEMENTWISE = model.Signature("", (model.Dimensions(True, ()),), (model.Dimensions(True, ()),))
 
 
 def _strided(array: NDArray) -> NDArray:
@@ -62,20 +63,22 @@ def expect_types(source: str, types: list[ArrayType], results: list[NDArray]) ->
 
 def independence(subject: Subject, case: Case) -> None:
     """Each slice along the leading dimensions is what the call gives for that slice alone."""
-    signature = subject.op.shape if isinstance(subject.op.shape, model.Signature) else None
+    signature = subject.op.shape if isinstance(subject.op.shape, model.Signature) else _ELEMENTWISE
     results = subject.reference(case)
     ranks = [
-        array.ndim - len(_group(signature and signature.inputs, owner).core)
+        array.ndim - len(_group(signature.inputs, owner).core)
         for array, owner in zip(case.arrays, case.owners, strict=True)
     ]
     pairs = list(zip(case.arrays, ranks, strict=True))
     leading = np.broadcast_shapes(*(array.shape[:rank] for array, rank in pairs))
-    kept = [i for i in range(len(results)) if _group(signature and signature.outputs, i).leading]
+    kept = [i for i in range(len(results)) if _group(signature.outputs, i).leading]
     indices = list(np.ndindex(leading))
     if len(indices) < 2 or not kept:
         raise Inapplicable("it has no leading dimensions")
     whole = [np.broadcast_to(array, leading + array.shape[rank:]) for array, rank in pairs]
-    claim = "its leading dimensions are not independent" if signature else "it is not elementwise"
+    claim = (
+        "its leading dimensions are not independent" if signature.text else "it is not elementwise"
+    )
     for index in indices[:: -max(1, len(indices) // _SLICES)]:
         alone = subject.call(case, [np.array(array[index]) for array in whole])
         expected = [np.asarray(results[i][index]) for i in kept]
@@ -84,8 +87,8 @@ def independence(subject: Subject, case: Case) -> None:
         )
 
 
-def _group(groups: tuple[model.Dimensions, ...] | None, position: int) -> model.Dimensions:
-    return groups[min(position, len(groups) - 1)] if groups else model.Dimensions(True, ())
+def _group(groups: tuple[model.Dimensions, ...], position: int) -> model.Dimensions:
+    return groups[min(position, len(groups) - 1)]
 
 
 def inputs(subject: Subject, case: Case) -> None:
@@ -120,6 +123,9 @@ def aliasing(subject: Subject, case: Case) -> None:
                 name = subject.input_at(position).name
                 advice = "copy it" if position else "copy it, or declare view=True"
                 raise Failure(f"its kernel's result shares memory with {name}; {advice}")
+    again = subject.run_unguarded(*subject.prepare(case.copy())[:2])
+    if any(y.flags.writeable and np.shares_memory(y, z) for y in results for z in again):
+        raise Failure("its kernel returns the same memory at each call")
 
 
 def layout(subject: Subject, case: Case) -> None:
@@ -133,7 +139,7 @@ def layout(subject: Subject, case: Case) -> None:
                 found = subject.call(case, arrays)
             except Exception as error:
                 if subject.op.view and isinstance(error, ValueError):
-                    raise Skip("it refuses some layouts, of which no view can be made") from error
+                    raise Skip("it refuses layouts that allow no view", partial=True) from error
                 raise Failure(f"with {name} inputs it raised {explain(error)}") from error
             expect_same(f"with {name} inputs", found, expected, arrays)
 

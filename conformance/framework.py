@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -77,16 +78,22 @@ class Transforms(Checks):
     def transforms(self) -> Any:
         """The module that has `grad`, `vmap` and `jvp`."""
 
+    def stage(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The quickest way to run a function once."""
+        return function
+
     def grad(self) -> None:
         first = self.first()
-        self.expect_gradients("grad", first, self.gradient(self.call, first)(*self.inputs()))
+        if first.positions:
+            found = self.stage(self.gradient(self.call, first))(*self.inputs())
+            self.expect_gradients("grad", first, found)
         self.expect_refusals(first, self.call)
 
     def second_order(self) -> None:
         first, second = self.first(), derivatives.second_derivative(self.subject, self.case)
         inner = self.gradient(self.call, first)
         if second.positions:
-            found = self.gradient(inner, second)(*self.inputs())
+            found = self.stage(self.gradient(inner, second))(*self.inputs())
             self.expect_gradients("grad of grad", second, found, first)
         self.expect_refusals(second, inner)
 
@@ -106,8 +113,9 @@ class Transforms(Checks):
             return [results[i] for i in kept]
 
         primals = tuple(inputs[position] for position in first.positions)
+        jvp = self.stage(functools.partial(self.transforms.jvp, function))
         try:
-            _, pushed = self.transforms.jvp(function, primals, tuple(map(self.lift, tangents)))
+            _, pushed = jvp(primals, tuple(map(self.lift, tangents)))
         except Exception:
             return
         found = _inner([first.weights[i] for i in kept], [*map(self.lower, pushed)])
@@ -128,7 +136,7 @@ class Transforms(Checks):
                 self.lift(np.stack(column) if i in mapped else column[0])
                 for i, column in enumerate(zip(*(member.arrays for member in members), strict=True))
             ]
-            found = self.transforms.vmap(self.call, axes)(*batch)
+            found = self.stage(self.transforms.vmap(self.call, axes))(*batch)
             wanted = [np.stack(ys) for ys in zip(*map(self.subject.call, members), strict=True)]
             names = ", ".join(self.subject.input_at(self.case.owners[i]).name for i in mapped)
             what = f"vmap over {names} against a loop"
@@ -140,8 +148,11 @@ class Transforms(Checks):
         with contextlib.suppress(Inconclusive):
             first = self.first()
             if first.positions:
-                found = self.transforms.vmap(self.gradient(self.call, first), axes)(*batch)
-                self.expect_gradients("vmap of grad", first, [each[0] for each in found])
+                gradient = self.transforms.vmap(self.gradient(self.call, first), axes)
+                found = self.stage(gradient)(*batch)
+                self.expect_gradients(
+                    "vmap of grad", first, [self.lift(self.lower(each)[0]) for each in found]
+                )
 
     def member(self, mapped: Sequence[int], index: int) -> Case:
         """The case itself at index 0. Scaling keeps data sorted, symmetric and of one sign."""
@@ -172,8 +183,6 @@ class Transforms(Checks):
         self, function: Callable[..., Any], derivative: Derivative, positions: Sequence[int] = ()
     ) -> Callable[..., Sequence[Any]]:
         argnums = tuple(positions or derivative.positions)
-        if not argnums:
-            return lambda *arrays: []
         gradient = self.transforms.grad(lambda *xs: self.loss(function(*xs), derivative), argnums)
         return gradient  # type: ignore[no-any-return]
 
@@ -195,7 +204,7 @@ class Transforms(Checks):
         """A gradient that needs a missing formula must not come out as zero."""
         for position in derivative.missing:
             with self.refused(position):
-                self.gradient(function, derivative, [position])(*self.inputs())
+                self.stage(self.gradient(function, derivative, [position]))(*self.inputs())
         derivative.report_missing()
 
     @contextlib.contextmanager

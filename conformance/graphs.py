@@ -84,7 +84,7 @@ def _within_limits(known: bool) -> Iterator[None]:
         if "declares no shape" in str(error):
             raise Skip("a kernel with no shape rule runs only eagerly") from error
         if not known:
-            raise Skip("it needs to know the sizes of its inputs") from error
+            raise Skip("it needs to know the sizes of its inputs", partial=True) from error
         if "not known" in str(error):
             raise Skip("it needs a size that depends on the data") from error
         raise

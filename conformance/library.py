@@ -169,7 +169,7 @@ class Check:
         except Skip as skip:
             raise SkipTest(str(skip)) from None
 
-    def _run(self) -> tuple[Outcome, Exception | None]:
+    def _run(self) -> tuple[Outcome, BaseException | None]:
         skips: list[Skip] = []
         passed, case = False, None
         try:
@@ -183,6 +183,7 @@ class Check:
                         passed = True
                     except Skip as skip:
                         skips.append(skip)
+                        passed |= skip.partial
                         # The next case would most likely be skipped in the same way.
                         if case.tier > self._kind.depth and not isinstance(skip, Inconclusive):
                             break
@@ -191,7 +192,7 @@ class Check:
                     raise Failure("\n".join(problems))
         except Skip as skip:
             skips.append(skip)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return Outcome("failed", failure=self._failure(error, case)), error
         return _summarise(skips, passed=passed), None
 
@@ -218,7 +219,7 @@ class Check:
             raise Skip("no call works; see its check of the rules")
         return found.working
 
-    def _failure(self, error: Exception, case: Case | None) -> str:
+    def _failure(self, error: BaseException, case: Case | None) -> str:
         # The temporary package's folder is gone by the time that anyone reads this.
         lines = [re.sub(r"\S*opdsl-\w+[/\\]", "", explain(error)).strip()]
         arguments = None

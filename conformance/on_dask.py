@@ -6,10 +6,11 @@ import math
 import pickle
 from typing import Any, NoReturn
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import compute
 
 from ..runtime.eager import NDArray
 from .framework import Checks
@@ -28,12 +29,13 @@ class DaskChecks(Checks):
         return True
 
     def lift(self, array: NDArray) -> Any:
-        return da.from_array(array.copy(), chunks=tuple(max(_CHUNK, n // 3) for n in array.shape))
+        chunks = tuple(max(_CHUNK, size // 3) for size in array.shape)
+        return da.from_array(array.copy(), chunks)  # type: ignore[no-untyped-call]
 
     def lower(self, array: Any) -> NDArray:
         """The data, once each block has shown the shape and dtype that the array declares."""
         blocks = array.to_delayed(optimize_graph=False)
-        whole, *parts = dask.compute(array, *blocks.flat, scheduler="synchronous")
+        whole, *parts = compute(array, *blocks.flat, scheduler="synchronous")  # type: ignore[no-untyped-call]
         for index, block in zip(np.ndindex(blocks.shape), map(np.asarray, parts), strict=True):
             shape = tuple(sizes[i] for sizes, i in zip(array.chunks, index, strict=True))
             fits = block.ndim == len(shape) and all(

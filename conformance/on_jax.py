@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -12,8 +13,10 @@ import numpy as np
 
 from ..runtime import DTypeError
 from ..runtime.eager import NDArray
+from .case import Tier
 from .framework import Transforms
-from .verdicts import Failure, Inconclusive, Skip, expect_same
+from .graphs import why_shapeless
+from .verdicts import Failure, Skip, expect_same
 
 
 class JaxChecks(Transforms):
@@ -32,7 +35,8 @@ class JaxChecks(Transforms):
         return np.asarray(array)
 
     def values(self) -> None:
-        self.expect("the result", self.call(*self.inputs()))
+        function = self.call if self.case.tier is Tier.BASE else self.stage(self.call)
+        self.expect("the result", function(*self.inputs()))
 
     def without_x64(self) -> None:
         """JAX's default, in which 64-bit data is narrowed."""
@@ -41,7 +45,7 @@ class JaxChecks(Transforms):
         pairs = zip(narrowed, self.case.arrays, strict=True)
         wanted = self.subject.call(self.case, [array.astype(old.dtype) for array, old in pairs])
         try:
-            found = [self.lower(result) for result in self.call(*inputs)]
+            found = [self.lower(result) for result in self.stage(self.call)(*inputs)]
         except DTypeError as error:
             if "but must be" not in str(error):
                 raise
@@ -50,16 +54,25 @@ class JaxChecks(Transforms):
         expect_same("the result against NumPy", found, wanted, narrowed)
 
     def jit(self) -> None:
-        """The results and the gradient, in one program since compiling is slow."""
-        try:
-            first = self.first()
-        except Inconclusive:
-            self.expect("jit", jax.jit(self.call)(*self.inputs()))
-            return
-        gradient = self.gradient(self.call, first)
-        results, gradients = jax.jit(lambda *xs: (self.call(*xs), gradient(*xs)))(*self.inputs())
-        self.expect("jit", results)
-        self.expect_gradients("jit of grad", first, gradients)
+        function = jax.jit(self.call, compiler_options=_quick_options())
+        self.expect("jit", function(*self.inputs()))
+
+    def stage(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Without jit, JAX compiles each primitive by itself, which takes many times as long."""
+        if why_shapeless(self.subject, self.case):
+            return function
+        return jax.jit(function, compiler_options=_quick_options())
+
+
+@functools.cache
+def _quick_options() -> dict[str, Any]:
+    """XLA's options for compiling quickly, if this version knows them."""
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda x: x + 1, compiler_options=options)(0)
+    except RuntimeError:
+        return {}
+    return options
 
 
 @contextlib.contextmanager

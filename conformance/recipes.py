@@ -28,7 +28,7 @@ def cook(subject: Subject, recipe: Recipe, rng: np.random.Generator, tier: Tier)
     values = {knob: setting.value for knob, setting in recipe.items()}
     fields = {knob.name: value for knob, value in values.items() if knob.kind == "field"}
     dtypes = {n: values[Knob("dtype", names[0])] for names, _ in dtype_groups(op) for n in names}
-    shapes = _Shapes(op, values, fields)
+    shapes = _Shapes(op, values)
     inputs: list[Any] = []
     for position, each in enumerate(op.inputs):
         if each.name in fields:
@@ -57,14 +57,12 @@ def _mixed(op: model.Operator, last: Any, mix: str) -> Any:
 class _Shapes:
     """Gives each array in turn its leading dimensions and, by a signature, its core ones."""
 
-    def __init__(
-        self, op: model.Operator, values: Mapping[Knob, Any], fields: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, op: model.Operator, values: Mapping[Knob, Any]) -> None:
         self.signature = op.shape if isinstance(op.shape, model.Signature) else None
         leading = values.get(SHAPES, [()])
         self.leading = itertools.chain(leading, itertools.repeat(leading[-1]))
         self.spare_sizes = itertools.cycle(values.get(CORE, ()))
-        self.sizes = {name: max(value, 0) for name, value in fields.items() if type(value) is int}
+        self.sizes: dict[str, int] = {}
 
     def next(self, position: int) -> tuple[int, ...]:
         group = self.signature.inputs[position] if self.signature else model.Dimensions(True, ())
@@ -86,6 +84,7 @@ def _fill(
     style: Style,
 ) -> NDArray:
     count = math.prod(shape)
+    values: NDArray
     if dtype.kind == "b":
         values = rng.permutation(count + 1)[:count] % 2
     elif dtype.kind in "iu":
@@ -110,7 +109,7 @@ def _integers(
     if domain is not None:
         info = np.iinfo(dtype)
         low, high = (min(max(math.ceil(end), info.min), info.max) for end in _finite(domain))
-        return rng.integers(low, max(high, low + 1), count, dtype.name)  # type: ignore[call-overload,no-any-return]
+        return rng.integers(low, max(high, low + 1), count, dtype)
     if style == "ties":
         return rng.integers(0, 2, count)
     # No zeros: the frameworks do not agree on what dividing an integer by zero gives.

@@ -51,7 +51,7 @@ class Subject:
 
     @property
     def utility(self) -> bool:
-        """Whether it is one of the runtime's own, bound to the declaration or called by its body."""
+        """Whether it is one of the runtime's own, bound to the declaration or to its body."""
         op = self.op
         inputs = tuple(each.name for each in op.inputs)
         return op.bound or bool(op.dialect and BINDINGS.get(op.name, [None])[0] == inputs)
@@ -90,7 +90,7 @@ class Subject:
         assert op is not None
         bound = self.signature.bind(*case.inputs, **case.fields)
         bound.apply_defaults()
-        names = [each.name for each in (*self.op.inputs, *self.op.fields)]
+        names = [*op.inputs, *(field.name for field in op.fields)]
         inputs, fields = op.parse([bound.arguments[name] for name in names])
         operands = dispatch.prepare(op, eager.BACKEND, None, inputs)
         expected = rules.result_types(op, dispatch.types_of(operands), fields)

@@ -18,7 +18,11 @@ class Failure(AssertionError):
 
 
 class Skip(Exception):
-    """Part of the check cannot be made. The report always says so."""
+    """The check cannot be made, or if `partial`, not all of it. The report always says so."""
+
+    def __init__(self, reason: str, *, partial: bool = False) -> None:
+        super().__init__(reason)
+        self.partial = partial
 
 
 class Inconclusive(Skip):

@@ -1,0 +1,159 @@
+"""What `opdsl test` prints, and the same checks under pytest."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from opdsl.cli import main
+from opdsl.conformance import checks, find_check
+
+RIGHT = 'decl_opr("Wave", inputs=["x"], kernel=np.sin, grad={"x": "grad * cos(x)"}, **REAL)\n'
+WRONG = RIGHT.replace("Wave", "Skewed").replace('"grad *', '"1.01 * grad *')
+BLANK = 'decl_opr("Blank", inputs=["x"])\n'
+
+
+def opdsl_test(*arguments):
+    return CliRunner().invoke(main, ["test", *map(str, arguments)], catch_exceptions=False)
+
+
+def table(output):
+    header, *rows = map(str.split, output.partition("\n\n")[0].splitlines())
+    return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
+
+
+def test_the_report_has_a_table_the_skips_and_the_backends_left_out(write_spec):
+    result = opdsl_test(write_spec(RIGHT + BLANK), "--backend", "numpy")
+    assert result.exit_code == 0
+    rows = table(result.output)
+    assert (rows["wave"]["grad"], rows["wave"]["variants"], rows["blank"]["rules"]) == (
+        "ok",
+        "-",
+        "skip",
+    )
+    assert "  it has no kernel\n      blank [all checks]" in result.output
+    assert "left out: torch (not asked for), jax (not asked for), dask (not asked" in result.output
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        WRONG,
+        'decl_opr("A", inputs=["x"], kernel=lambda x: x * 2 + 0 * x.max(), **REAL)',
+        'decl_opr("A", inputs=["x"], kernel=lambda x: int("x"))',
+        'decl_opr("A", inputs=["x"], kernel=np.sin, examples=">>> 1\\n2", **REAL)',
+        'decl_opr("A", inputs=["*xs"], kernel=lambda *xs, to, by: xs[0], '
+        'params=[Field("to", np.dtype), Field("by", tuple[float, ...], (float("inf"),))])',
+        'decl_opr("A", inputs=["x"], kernel=lambda x, f: x, params=[Field("f", object)], '
+        'samples=lambda rng: [((np.ones(2),), {"f": lambda: 0})])',
+    ],
+    ids=["gradient", "empty", "no input", "example", "fields", "no source"],
+)
+def test_the_printed_lines_reproduce_the_failure(write_spec, spec):
+    result = opdsl_test(write_spec(spec), "--backend", "numpy")
+    assert result.exit_code == 1
+    pattern = r"FAILED \S+: (.*?)\n.*?To reproduce:\n\n(.*?)\n\n"
+    (message, script), *_ = re.findall(pattern, result.output, re.DOTALL)
+    with pytest.raises(AssertionError, match=re.escape(message)):
+        exec(script, {})
+
+
+def test_a_keyword_chooses_operators(write_spec):
+    result = opdsl_test(write_spec(RIGHT + WRONG), "-k", "wav", "--backend", "numpy")
+    assert (result.exit_code, list(table(result.output))) == (0, ["wave"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-k", "wove"], "no operator's name holds 'wove'"),
+        (["--backend", "cupy"], "there is no backend 'cupy'"),
+        (["--backend", "torch"], "torch is not installed"),
+    ],
+)
+def test_a_choice_that_tests_nothing_is_wrong_usage(write_spec, monkeypatch, arguments, message):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    result = opdsl_test(write_spec(RIGHT), *arguments)
+    assert result.exit_code == 2
+    assert message in result.output
+
+
+def test_a_backend_that_is_not_installed_is_named(write_spec):
+    hide = "import sys; sys.modules.update(torch=None, jax=None, dask=None)"
+    script = f"{hide}; from opdsl.cli import main; main(['test', {str(write_spec(RIGHT))!r}])"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "torch (not installed), jax (not installed), dask (not installed)" in result.stdout
+
+
+MANY = """
+for index in range(40):
+    decl_opr(f"Blank{index}", inputs=["x"])
+"""
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1}, raising=False)
+
+
+def test_workers_give_the_same_report(write_spec, two_cores):
+    spec = write_spec(WRONG + MANY)
+    together = opdsl_test(spec, "--backend", "numpy")
+    alone = opdsl_test(spec, "--backend", "numpy", "-k", "skewed")
+    assert together.exit_code == alone.exit_code == 1
+    assert len(table(together.output)) == 41
+    assert re.search(r"FAILED.*check\.on.*?\n", alone.output, re.DOTALL)[0] in together.output
+
+
+def test_a_kernel_that_ends_its_worker_fails_the_run(write_spec, two_cores):
+    fatal = 'import os\ndecl_opr("Fatal", inputs=["x"], kernel=lambda x: os._exit(0))\n'
+    result = opdsl_test(write_spec(fatal + MANY), "--backend", "numpy")
+    assert result.exit_code == 1
+    assert "after fatal" in result.output
+
+
+def test_a_kernel_that_exits_does_not_pass(examine):
+    spec = 'import sys\ndecl_opr("Probe", inputs=["x"], kernel=lambda x: sys.exit(0), **REAL)'
+    assert "SystemExit" in examine(spec).failed["rules"]
+
+
+def test_pytest_collects_the_checks_of_the_project(write_spec, tmp_path):
+    write_spec(RIGHT + WRONG + BLANK)
+    (tmp_path / "pyproject.toml").write_text('[tool.opdsl]\nspecs = ["spec.py"]\n')
+    (tmp_path / "test_operators.py").write_text(
+        "import pytest\n"
+        "from opdsl.conformance import checks\n"
+        '@pytest.mark.parametrize("check", checks(backends=["numpy"]), ids=str)\n'
+        "def test_operator(check):\n"
+        "    check()\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-v", "-rs", "-W", "error"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert "[wave-grad] PASSED" in output
+    assert "[skewed-grad] FAILED" in output
+    assert "[blank-rules] SKIPPED" in output
+    assert "it has no kernel" in output
+
+
+def test_numpy_checks_import_neither_pytest_nor_a_framework(write_spec):
+    script = (
+        "import sys; from opdsl.conformance import find_check\n"
+        f"find_check('wave-grad', {str(write_spec(RIGHT))!r})()\n"
+        "print({'pytest', 'torch', 'jax', 'dask'} & set(sys.modules))"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout == "set()\n", result.stderr
+
+
+def test_specs_with_an_error_give_no_checks(write_spec):
+    with pytest.raises(AssertionError, match=r"spec\.py:\d+:\d+: error"):
+        checks(write_spec('decl_opr("A", inputs=["x"], grad={"y": "grad"})'))
+
+
+def test_an_unknown_check_is_refused_with_the_known_ones(write_spec):
+    with pytest.raises(ValueError, match="its checks are wave-rules, wave-infer"):
+        find_check("wave-gradient", write_spec(RIGHT))
