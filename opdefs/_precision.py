@@ -25,12 +25,12 @@ def cast(x, dtype, xp):
 
 
 def smallest_float(*dtypes):
-    """The common dtype; for booleans and integers, the smallest floating one that holds them."""
+    """That of the input; for booleans and integers, the smallest floating one that holds them."""
     return dtypes[0] if is_inexact(dtypes[0]) else np.promote_types(dtypes[0], np.float16)
 
 
 def default_float(*dtypes, **fields):
-    """The common dtype, or float64 for booleans and integers."""
+    """That of the input, or ``float64`` for booleans and integers."""
     return dtypes[0] if is_inexact(dtypes[0]) else np.dtype(np.float64)
 
 

@@ -42,7 +42,7 @@ def reduced_shape(x, *, axis, keepdims, **fields):
 
 
 def chosen_shape(x, *, axis, keepdims):
-    """The shape of ``x`` without the reduced axes, of which none may be empty."""
+    """The shape of ``x`` without the reduced axes, unless ``keepdims``. None may be empty."""
     if any(known(x[index]) and x[index] == 0 for index in axes_of(axis, len(x))):
         raise ValueError(f"there is no element to choose along axis {axis} of shape {x}")
     return reduced_shape(x, axis=axis, keepdims=keepdims)

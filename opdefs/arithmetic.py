@@ -176,6 +176,11 @@ elementwise(
 elementwise(
     "sign",
     "The sign :math:`x / |x|`, which is zero at zero.",
+    kernel={
+        "numpy": np.sign,
+        "torch": lambda x: x.sgn().where(~x.isnan(), x),  # array-api-compat's fails under vmap
+        "default": lambda x, *, xp: xp.sign(x),
+    },
     grad=STEP,
     examples="""
     >>> sign(np.array([-3.0, 0.0, 0.5]))

@@ -33,6 +33,13 @@ def peak(x, axis, xp):
     return xp.max(x, axis=axis, keepdims=True)
 
 
+def excess(weights, axis, xp):
+    """The sum less one, of weights up to one. The ones are kept apart, or they would swamp it."""
+    ones = xp.floor(weights)
+    rest = xp.sum(weights - ones, axis=axis, keepdims=True)
+    return rest + (xp.sum(ones, axis=axis, keepdims=True) - 1)
+
+
 @widened
 def softmax(x, *, axis, xp):
     weights = xp.exp(x - peak(x, axis, xp))
@@ -44,15 +51,15 @@ def log_softmax(x, *, axis, xp):
     if 0 in x.shape:  # the logarithm of an empty sum would warn
         return xp.positive(x)
     shifted = x - xp.max(x, axis=axis, keepdims=True)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
+    return shifted - xp.log1p(excess(xp.exp(shifted), axis, xp))
 
 
 @widened
 def logsumexp(x, *, axis, keepdims, xp):
     top = peak(x, axis, xp)
-    total = xp.sum(xp.exp(x - xp.where(xp.isfinite(top), top, 0)), axis=axis, keepdims=True)
-    # The peak alone adds 1. So the total is less only with no finite score, where log would warn.
-    kept = top + xp.log(xp.maximum(total, 1))
+    # A peak that is not finite is the result, so then the rest only has to stay finite.
+    weights = xp.exp(xp.minimum(x - xp.where(xp.isfinite(top), top, 0), 0))
+    kept = top + xp.log1p(xp.maximum(excess(weights, axis, xp), 0))
     return kept if keepdims else xp.squeeze(kept, axis=axes_of(axis, x.ndim))
 
 
@@ -80,7 +87,7 @@ decl_opr(
 
 decl_opr(
     "log_softmax",
-    desc=r"""The logarithm of :func:`softmax`, accurate also where that rounds to zero.
+    desc=r"""The logarithm of :func:`softmax`, accurate also where that rounds to zero or to one.
 
     .. math:: y_i = x_i - \ln \sum_j e^{x_j}
     """,
@@ -297,7 +304,7 @@ decl_opr(
         on((0, 3), np.zeros(0, int), reduction="sum"),
     ),
     examples="""
-    >>> logits = np.array([[0.0, 0.0], [0.0, 100.0]])
+    >>> logits = np.array([[0.0, 0.0], [0.0, 1000.0]])
     >>> cross_entropy(logits, np.array([0, 1]), reduction="none")
     array([0.69314718, 0.        ])
     >>> cross_entropy(logits, np.array([0, 1]))
@@ -314,7 +321,7 @@ decl_raw_opr(
         "slope = _cross_entropy_slope(logits, labels, axis=axis)",
         "if reduction == 'mean':",
         "    examples = [each for each in range(logits.ndim) if each != axis % logits.ndim]",
-        "    slope = _over_count(slope, axis=examples)",
+        "    slope = _over_count(slope, axis=tuple(examples))",
         "output = slope * (expand_dims(grad, axis=axis) if reduction == 'none' else grad)",
     ],
     samples=cases(on((), (4, 3), LABELS), on((4,), (4, 3), LABELS, reduction="none")),

@@ -50,6 +50,12 @@ def test_tails_keep_their_relative_accuracy():
     np.testing.assert_allclose([ops.sigmoid(-700.0), ops.softplus(-700.0)], np.exp(-700.0))
 
 
+def test_a_near_certain_class_keeps_its_small_loss():
+    x = np.float32([0, -30])
+    small = [-ops.log_softmax(x)[0], ops.logsumexp(x), ops.cross_entropy(x, 0)]
+    np.testing.assert_allclose(small, np.exp(-30), rtol=1e-6)
+
+
 def test_relu_stops_an_infinite_gradient():
     x = rt.Tensor([-1.0, 0.0], requires_grad=True)
     assert rt.grad(ops.relu(x), x, dout=[np.inf, np.inf]).numpy().tolist() == [0, 0]
