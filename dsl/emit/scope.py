@@ -27,8 +27,8 @@ _IMPORTS: tuple[dict[str, tuple[str, ...]], ...] = (
         "opdsl.dsl.carried": ("CarriedSpec",),
         "opdsl.runtime.binding": ("Array", "Composite", "DTypeLike", "Field", "Formula")
         + ("Operator", "Signature"),
-        "opdsl.runtime.dialect": ("Config", "Declaration", "Graph", "Options", "SharedScalar"),
-        "opdsl.runtime.dialect_structs": ("Choice", "Combination", "Struct"),
+        "opdsl.runtime.dialect": ("Choice", "Combination", "Config", "Declaration", "Graph")
+        + ("Options", "SharedScalar", "Struct"),
         "opdsl.runtime.package": ("lazy_exports", "spread", "unpack"),
     },
     {".": ("params",)},

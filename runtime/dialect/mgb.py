@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import dispatch
-from .graph import Graph
+from .. import dispatch
+from ..graph import Graph
 
 if TYPE_CHECKING:
-    from .dialect import Call
+    from .call import Call
 
 
 @dataclasses.dataclass

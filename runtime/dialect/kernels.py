@@ -11,8 +11,8 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import dispatch, dtypes
-from .kernels import Implementation, Loader
+from .. import dispatch, dtypes
+from ..kernels import Implementation, Loader
 
 ARGUMENTS = "<arguments>"
 DTYPE = "<dtype>"

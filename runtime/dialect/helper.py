@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import dispatch
-from .dialect_structs import Struct
-from .errors import ParamError
-from .fields import Field
-from .graph import Graph, Var, graph_of
-from .package import spread
+from .. import dispatch
+from ..errors import ParamError
+from ..fields import Field
+from ..graph import Graph, Var, graph_of
+from ..package import spread
+from .structs import Struct
 
 _Struct = TypeVar("_Struct", bound=Struct)
 

@@ -1,126 +1,29 @@
-"""What the function of a declaration in MegEngine's dialect runs on."""
+"""One call of a function in the dialect: its options, and the steps around its body."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ParamSpec, TypedDict, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import dispatch, frameworks
-from .dialect_helper import Helper, as_arrays, reduce_like
-from .dialect_kernels import ARGUMENTS, DTYPE, Adapted, put_back, take_arrays
-from .dialect_mgb import Config, Mgb, Results, SharedScalar
-from .dialect_structs import Struct, as_keywords, is_default
-from .errors import OpError, ParamError
-from .fields import Field
-from .graph import Graph, labelled
-from .operator import Composite, Operator
+from .. import dispatch
+from ..errors import OpError, ParamError
+from ..fields import Field
+from ..graph import Graph, labelled
+from .helper import Helper, as_arrays, reduce_like
+from .kernels import ARGUMENTS, DTYPE, put_back, take_arrays
+from .mgb import Config, Mgb, Results
+from .structs import Struct, as_keywords, is_default
 
-__all__ = ["Config", "Declaration", "Graph", "Options", "SharedScalar"]
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
+if TYPE_CHECKING:
+    from .declaration import Declaration
 
 _CPU_NAMES = ("cpu0", "cpux", "xpux")
 _NAME = Field("name", str | None)
 _DTYPE = Field("dtype", np.dtype | None)
-
-
-class Options(TypedDict, total=False):
-    name: str | None
-    comp_node: str | None
-    config: Config | None
-    comp_graph: Graph | None
-
-
-class Declaration(Operator):
-    """An operator that also takes options and structs. `keep` picks among the kernel's results."""
-
-    def __init__(
-        self,
-        name: str,
-        inputs: Sequence[str] = (),
-        *,
-        fields: Sequence[Field] = (),
-        params: Mapping[str, type[Struct]] | None = None,
-        keep: Sequence[int] | None = None,
-        has_out_dtype: bool = False,
-        have_config: bool = True,
-        **rules: Any,
-    ) -> None:
-        self.params = params or {}
-        self.keep = keep
-        self.has_out_dtype = has_out_dtype
-        self.option_names = (*(Options.__annotations__ if have_config else ()), *self.params)
-        self.struct_of = {
-            field: struct
-            for struct in reversed([*self.params.values()])
-            for field in struct._converters
-        }
-        self._composite = Composite(name, fields=fields, deprecated=rules.get("deprecated"))
-        # Formulas can name a struct's field, unless an input or another field hides it.
-        hidden = {*(each.strip("*?") for each in inputs), *(field.name for field in fields)}
-        every_field = [*fields, *(Field(f, object) for f in self.struct_of if f not in hidden)]
-        # A body may pass on any arrays at all.
-        super().__init__(name, inputs or ["*inputs"], fields=every_field, **rules)
-        self._adapt()
-
-    def register(self, *arguments: Any, **keywords: Any) -> None:
-        super().register(*arguments, **keywords)
-        self._adapt()
-
-    def _adapt(self) -> None:
-        self.implementation = Adapted(self.implementation, has_out_dtype=self.has_out_dtype)
-
-    def convert(self, *values: Any) -> tuple[Any, ...]:
-        return self._composite.convert(*values)
-
-    def binds(self, function: _Function) -> _Function:
-        """torch.compile cannot read a body, so it records the call whole."""
-
-        @functools.wraps(function)
-        def entry(*args: Any, **kwargs: Any) -> Any:
-            if not frameworks.dynamo_is_tracing():
-                return function(*args, **kwargs)
-            # A struct goes by value, since it may have changed by the next call.
-            pairs = [
-                (type(value), as_keywords(value)) if isinstance(value, Struct) else (None, value)
-                for value in (*args, *kwargs.values())
-            ]
-            return frameworks.call_in_dynamo(self, "_replay", (function, pairs, tuple(kwargs)))
-
-        return super().binds(cast(_Function, entry))
-
-    def _replay(self, function: Any, pairs: Sequence[Any], keywords: Sequence[str]) -> Any:
-        values = [struct(**value) if struct else value for struct, value in pairs]
-        count = len(values) - len(keywords)
-        return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
-
-    def wraps(self, body: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-        """Make a raw operator's function, which can be given a kernel all the same."""
-        return self.binds(self._composite.wraps(body))
-
-    @contextlib.contextmanager
-    def begin(
-        self,
-        options: Mapping[str, Any],
-        keywords: Mapping[str, Any] | None = None,
-        *,
-        dtype: Any = None,
-    ) -> Iterator[Call]:
-        """Start a call. `keywords` are the structs' fields, as the caller gave or left them."""
-        try:
-            call = Call(self, options, keywords or {}, dtype)
-            with _labelled(call.config):
-                yield call
-        except OpError as error:
-            error._within(self.name)
-            raise
 
 
 class Call:
@@ -169,7 +72,7 @@ class Call:
         config: Config | None,
         comp_graph: Graph | None,
     ) -> Any:
-        with _labelled(config):
+        with labelled_by(config):
             return reduce_like(impl, src, axis, keepdims, comp_graph)
 
     def arrays(self, inputs: Iterable[Any]) -> list[Any]:
@@ -223,14 +126,14 @@ class Call:
         self, name: str, arguments: Sequence[Any], fields: dict[str, Any], config: Config | None
     ) -> Any:
         """`_mgb._Opr.NAME`: a utility operator, or else the declaring function's own kernel."""
-        from .utility import BINDINGS
+        from ..utility import BINDINGS
 
         op, arrays = self._op, list[Any]()
         replaced = name == op.name and op.implementation.kernels
         if name in BINDINGS and len(arguments) == len(BINDINGS[name][0]) and not replaced:
             first = take_arrays(arguments[0], arrays)
             first = put_back(first, iter(self.arrays(arrays) if self.comp_graph else arrays))
-            with _labelled(config):
+            with labelled_by(config):
                 return BINDINGS[name][1](first, *arguments[1:], **fields)
         marked = take_arrays(tuple(arguments), arrays)
         return op.pack(self.run(arrays, {**fields, ARGUMENTS: marked}, config))
@@ -245,7 +148,7 @@ class Call:
         op, dtype = self._op, config.dtype if config else None
         if dtype is not None and not op.bound:
             fields = {**fields, DTYPE: dtype}
-        with _labelled(config):
+        with labelled_by(config):
             if self.comp_graph is None:
                 results = dispatch.apply(op, inputs, fields)
             elif op.bound:
@@ -295,7 +198,7 @@ class Call:
         return self._op.pack(destinations)
 
 
-def _labelled(config: Config | None) -> contextlib.AbstractContextManager[None]:
+def labelled_by(config: Config | None) -> contextlib.AbstractContextManager[None]:
     return labelled(config.name) if config and config.name else contextlib.nullcontext()
 
 

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from .errors import ParamError
-from .fields import Field
+from ..errors import ParamError
+from ..fields import Field
 
 
 class Choice(enum.StrEnum):
