@@ -41,19 +41,29 @@ class _DaskBackend(Framework):
         return array.astype(dtype)
 
     def run_call(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
-        op = call.op
-        # A portable kernel would read an unknown size as NaN, and compute on with it.
-        sized = all(t is None or is_static(t.shape) for t in dispatch.types_of(operands))
-        # Block by block, NumPy's own element-wise kernel is one task where the portable is several.
-        bettered = op.elementwise and not op.implementation.kernel("numpy").portable
-        if call.specific or (call.native and sized and not bettered and not op.side_effect):
-            # Assignment changes a Dask array's handle, so the kernel gets handles of its own.
-            handles = [None if operand is None else operand.copy() for operand in operands]
-            return [result.copy() for result in call.run_natively(handles)]
-        if op.side_effect:
+        if call.op.side_effect and not call.specific:
             problem = "has a side effect, but Dask may run a task many times or never"
-            raise OpError(op.name, f"{problem}; compute its inputs first")
+            raise OpError(call.op.name, f"{problem}; compute its inputs first")
+        operands = [None if array is None else _without_empty_chunks(array) for array in operands]
+        if call.specific or (call.native and _suits_portable_kernel(call.op, operands)):
+            return [result.copy() for result in call.run_natively(operands)]
         return _map_blocks(call, operands)
+
+
+def _without_empty_chunks(array: Any) -> Any:
+    """Many of Dask's own functions fail on those. It is a new handle, as assignment changes one."""
+    if math.isnan(array.size) or not any(0 in sizes for sizes in array.chunks):
+        return array.copy()
+    if not array.size:
+        return da.empty(array.shape, dtype=array.dtype, chunks=-1)
+    return array.rechunk(tuple(tuple(filter(None, sizes)) for sizes in array.chunks))
+
+
+def _suits_portable_kernel(op: Operator, operands: Sequence[Any]) -> bool:
+    if op.elementwise and not op.implementation.kernel("numpy").portable:
+        return False  # NumPy's own is one task for each block, where the portable may be several
+    # It would read an unknown size as NaN, and compute on with that.
+    return all(t is None or is_static(t.shape) for t in dispatch.types_of(operands))
 
 
 def _map_blocks(call: Call, operands: Sequence[Any]) -> list[Any]:

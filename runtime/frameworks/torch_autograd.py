@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
+from torch.autograd import forward_ad
 
 from .. import dispatch
 from ..errors import GradError
@@ -19,12 +20,23 @@ Compute: TypeAlias = Callable[[Call, Sequence[Any]], Sequence[torch.Tensor]]
 
 def record(call: Call, compute: Compute, operands: Sequence[Any]) -> Sequence[torch.Tensor]:
     """Compute the results as one node, whose gradient the formulas own."""
+    if not any(x is not None and _may_be_differentiated(x) for x in operands):
+        return compute(call, operands)
     guarded = [
         _Barrier.apply(call, i, operand) if _lacks_formula(call, i, operand) else operand
         for i, operand in enumerate(operands)
     ]
     results: Sequence[torch.Tensor] = _Node.apply(call, compute, *guarded)
     return results
+
+
+def _may_be_differentiated(tensor: torch.Tensor) -> bool:
+    recorded = tensor.requires_grad and torch.is_grad_enabled()
+    return recorded or torch.func.debug_unwrap(tensor) is not tensor or has_tangent(tensor)
+
+
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _lacks_formula(call: Call, position: int, operand: Any) -> bool:
@@ -66,7 +78,7 @@ def pull_back(ctx: Any, grads: Sequence[Any]) -> list[Any]:
     return call.pull_back(ctx.needs, ctx.types, saved, grads, zeros)
 
 
-def _refuse_forward_mode(call: Call) -> GradError:
+def refuse_forward_mode(call: Call) -> GradError:
     problem = "PyTorch's forward mode cannot use its gradient formulas; use reverse mode"
     return GradError(call.op.name, problem)
 
@@ -90,7 +102,7 @@ class _Node(torch.autograd.Function):
             for i, needed in enumerate(ctx.needs_input_grad[2:])
         )
         save(ctx, call, needs, operands, output)
-        # Under vmap the two lists share one record of their batch dimensions, so they must be equal.
+        # Under vmap the two lists share one record of their batch dimensions, so they must match.
         ctx.save_for_forward(*([*operands, *output][i] for i in ctx.positions))
         ctx.constant = not any(call.carries(i, result) for i, result in enumerate(output))
         ctx.results = len(output)
@@ -102,7 +114,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[None, ...]:
         if not ctx.constant:
-            raise _refuse_forward_mode(ctx.call)
+            raise refuse_forward_mode(ctx.call)
         return (None,) * ctx.results  # type: ignore[no-any-return]
 
 
@@ -129,4 +141,4 @@ class _Barrier(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        raise _refuse_forward_mode(ctx.call)
+        raise refuse_forward_mode(ctx.call)

@@ -10,11 +10,10 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
-from .. import dispatch
 from ..dtypes import DType
 from ..eager import NDArray
 from ..errors import GradError, ParamError, blame
-from ..operator import Operator, operator_of
+from ..operator import Operator
 from ..shapes import ArrayType
 from . import symbolic_type, torch_autograd, torch_op
 from .call import Call, Framework
@@ -57,11 +56,7 @@ class _TorchBackend(Framework):
         if call.differentiated_through(operands):
             results: Sequence[Any] = run_natively(call, operands)
         else:
-            # Export keeps no autograd.Function, and would differentiate a kernel that it traced.
-            hidden = call.op.side_effect or (any(flows) and torch.compiler.is_exporting())
-            compute = run_natively if call.native and not hidden else torch_op.apply
-            if not any(flows):
-                return compute(call, operands)
+            compute = run_natively if _may_be_traced(call, any(flows)) else torch_op.apply
             results = torch_autograd.record(call, compute, operands)
         return [_detached_unless(call.carries(i, y), y) for i, y in enumerate(results)]
 
@@ -94,6 +89,15 @@ class _TorchBackend(Framework):
             destination.copy_(result.clone() if shares_memory(result, [destination]) else result)
         except RuntimeError as error:  # PyTorch has further rules for views that have a history
             raise blame(op.name, error, GradError)  # noqa: B904
+
+
+def _may_be_traced(call: Call, differentiable: bool) -> bool:
+    """Whether PyTorch may see inside the kernel, rather than one call of the custom operator."""
+    if not call.native or call.op.side_effect:
+        return False
+    # Export keeps no autograd.Function, and would differentiate a kernel that it traced. That is
+    # right for a built-in view, which must also stay one.
+    return not (differentiable and torch.compiler.is_exporting()) or (call.builtin and call.op.view)
 
 
 def _detached_unless(differentiable: bool, tensor: Any) -> Any:
@@ -131,14 +135,3 @@ def _overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
 
 
 BACKEND = _TorchBackend()
-
-
-def opcheck(function: Any, inputs: Sequence[Any], fields: dict[str, Any]) -> None:
-    """Run ``torch.library.opcheck`` on one call of a primitive, given flat inputs and all fields."""
-    op = operator_of(function)
-    assert op is not None
-    _, peer = dispatch.choose(op.name, inputs)
-    operands = dispatch.prepare(op, BACKEND, peer, inputs)
-    checked = {field.name: field.convert(op.name, fields[field.name]) for field in op.fields}
-    custom_op, arguments, _alive = torch_op.bind(Call(BACKEND, op, checked), operands)
-    torch.library.opcheck(custom_op, arguments)

@@ -18,10 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import OpError
+from ..errors import OpError, ParamError
 from ..fields import static_key
 from ..operator import operator_of
-from .call import Call, Framework
+from .call import Call, Framework, map_leaves
 
 
 class _Size:
@@ -102,4 +102,10 @@ def _parse(text: str, framework: Framework) -> Named:
     if op is None:
         raise OpError(function, f"is not an operator of an imported package; import {package}")
     present = tuple(isinstance(argument, ast.Name) for argument in node.args)
+    if not op.variadic and len(present) != len(op.inputs):
+        raise ParamError(op.name, f"{text} must list the inputs {', '.join(op.inputs)}")
+    if missing := [field.name for field in op.fields if field.name not in fields]:
+        raise ParamError(op.name, f"{text} lacks the fields {', '.join(missing)}")
+    for field in op.fields:
+        field.convert(op.name, map_leaves(lambda v: 1 if v is SIZE else v, fields[field.name]))
     return Named(text, Call(framework, op, fields), present)

@@ -16,8 +16,9 @@ from .. import dispatch
 from . import torch_autograd, torch_names
 from .batching import run_batched
 from .call import Call, Framework
-from .torch_tensors import from_numpy, run_natively, shares_memory, to_numpy, torch_dtype
+from .torch_tensors import device_of, from_numpy, run_natively, shares_memory, to_numpy, torch_dtype
 
+_LIBRARY = torch.library.Library("opdsl", "FRAGMENT")
 _SCHEMA = "(Tensor[] operands, str call, SymInt[]? sizes=None) -> Tensor[]"
 
 # A traced graph holds only the text of a call, and may run at any later time.
@@ -25,13 +26,6 @@ _traced: dict[str, torch_names.Named] = {}
 
 
 def apply(call: Call, operands: Sequence[Any]) -> list[torch.Tensor]:
-    op, arguments, _alive = bind(call, operands)
-    results: list[torch.Tensor] = op(*arguments)
-    return results
-
-
-def bind(call: Call, operands: Sequence[Any]) -> tuple[Any, tuple[Any, ...], object]:
-    """The custom operator, its arguments, and what must stay alive while it runs."""
     sizes = []
 
     def take_size(value: Any) -> Any:
@@ -42,7 +36,8 @@ def bind(call: Call, operands: Sequence[Any]) -> tuple[Any, tuple[Any, ...], obj
 
     named = torch_names.name(call.map_fields(take_size), tuple(x is not None for x in operands))
     tensors = [operand for operand in operands if operand is not None]
-    return _OPS[call.op.side_effect], (tensors, named.text, sizes or None), named
+    results: list[torch.Tensor] = _OPS[call.op.side_effect](tensors, named.text, sizes or None)
+    return results
 
 
 def _look_up(tensors: Sequence[Any], text: str) -> torch_names.Named:
@@ -64,7 +59,7 @@ def _run(tensors: list[torch.Tensor], text: str, sizes: Any = None) -> list[torc
     arrays = [None if operand is None else to_numpy(operand) for operand in operands]
     results = call.run_on_host(arrays)
     owned = [result.copy() for result in results] if call.op.view else results
-    return [from_numpy(result).to(tensors[0].device) for result in owned]
+    return [from_numpy(result).to(device_of(tensors)) for result in owned]
 
 
 def _dense(result: torch.Tensor, operands: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -83,17 +78,16 @@ def _fake(tensors: list[torch.Tensor], text: str, sizes: Any = None) -> list[tor
     if call.native and call.op.implementation.shape is None and not call.op.side_effect:
         return [result.new_empty(result.shape) for result in run_natively(call, operands)]
     return [
-        tensors[0].new_empty(
-            [_data_dependent_size(call) if size is None else size for size in shape],
+        torch.empty(
+            [
+                torch.library.get_ctx().new_dynamic_size() if size is None else size
+                for size in shape
+            ],
             dtype=torch_dtype(dtype),
+            device=device_of(tensors),
         )
         for shape, dtype in call.result_types(dispatch.types_of(operands))
     ]
-
-
-def _data_dependent_size(call: Call) -> torch.SymInt:
-    context = torch.library.get_ctx()
-    return context.new_dynamic_size()
 
 
 def _vmap(
@@ -119,6 +113,15 @@ def _backward(ctx: Any, grads: list[torch.Tensor]) -> tuple[Any, ...]:
     return given, *(None for _ in ctx.needs_input_grad[1:])
 
 
+def _reverse_only(generated: Any, keys: Any, tensors: list[torch.Tensor], *others: Any) -> Any:
+    """PyTorch's own autograd kernel drops tangents, so forward mode would give zeros."""
+    if any(map(torch_autograd.has_tangent, tensors)):
+        call, operands = _unbind(tensors, *others)
+        if any(call.flows(i, x) and torch_autograd.has_tangent(x) for i, x in enumerate(operands)):
+            raise torch_autograd.refuse_forward_mode(call)
+    return generated.call_boxed(keys, tensors, *others)
+
+
 def _define(name: str, side_effect: bool) -> Any:
     op = torch.library.custom_op(f"opdsl::{name}", _run, mutates_args=(), schema=_SCHEMA)
     op.register_fake(_fake)
@@ -126,6 +129,9 @@ def _define(name: str, side_effect: bool) -> Any:
     op.register_autograd(_backward, setup_context=_setup_context)
     if side_effect:
         op.register_effect(torch.library.EffectType.ORDERED)  # type: ignore[attr-defined]
+    for key in ("AutogradCPU", "AutogradCUDA", "AutogradMPS", "AutogradXPU"):
+        generated = torch.library.get_kernel(f"opdsl::{name}", key)
+        _LIBRARY.impl(name, functools.partial(_reverse_only, generated), key, with_keyset=True)
     return getattr(torch.ops.opdsl, name).default
 
 

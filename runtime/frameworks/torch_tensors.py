@@ -13,7 +13,7 @@ import torch
 from ..dtypes import DType
 from ..eager import NDArray
 from ..errors import DTypeError, OpError
-from .call import Call, first_present
+from .call import Call
 
 with suppress(ImportError):
     import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
@@ -52,6 +52,12 @@ def from_numpy(array: NDArray) -> torch.Tensor:
     return torch.from_numpy(flat.view(array.dtype.name)).view(array.shape).detach()
 
 
+def device_of(tensors: Iterable[torch.Tensor | None]) -> torch.device:
+    """Where a call's results belong. PyTorch lets a scalar on the CPU join any other device."""
+    devices = (tensor.device for tensor in tensors if tensor is not None and not tensor.is_cpu)
+    return next(devices, torch.device("cpu"))
+
+
 def memory(tensor: torch.Tensor) -> object:
     """An object that is the same for all tensors that share memory, also inside transforms."""
     inner = torch.func.debug_unwrap(tensor)
@@ -87,8 +93,8 @@ class _ReadOnly(torch.overrides.TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        trailing = name.endswith("_") and not name.endswith("__")
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "").partition(".")[0]
+        trailing = name.endswith("_") and not name.endswith(("__", "requires_grad_"))
         inplace = trailing or name in self._WRITERS or kwargs.get("inplace")
         written = args[0] if inplace and args else kwargs.get("out")
         for tensor in written if isinstance(written, tuple | list) else [written]:
@@ -99,7 +105,7 @@ class _ReadOnly(torch.overrides.TorchFunctionMode):
 
 def run_natively(call: Call, operands: Sequence[torch.Tensor | None]) -> list[torch.Tensor]:
     """The kernel's results, in memory of their own unless they are declared views."""
-    device = first_present(operands).device.type
+    device = device_of(operands).type
     # Autocast would change the dtypes that the rules have just settled.
     autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
     with (

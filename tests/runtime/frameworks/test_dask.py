@@ -58,6 +58,13 @@ def test_unknown_chunk_sizes(lib):
     assert ops.mean(x).compute() == 3.75
 
 
+def test_chunks_of_size_zero(random):
+    x = random(2, 3)
+    gappy = da.from_array(x, ((1, 0, 1), (0, 3)))
+    assert_array_equal(ops.reshape(ops.flip(gappy), -1).compute(), x.ravel()[::-1])
+    assert_array_equal(ops.max(gappy, axis=0).compute(), x.max(0))
+
+
 def test_unknown_chunks_that_do_not_line_up_are_refused(lib):
     x = da.arange(4.0, chunks=2)
     with pytest.raises(rt.ShapeError, match="^times: .*compute_chunk_sizes"):

@@ -167,9 +167,8 @@ expected = jax.grad(loss, 1)(x, w)
 
 mesh = jax.make_mesh((2,), ("rows",), (AxisType.Auto,))
 split = jax.device_put(x, NamedSharding(mesh, P("rows")))
-mapped = jax.shard_map(
-    lambda x, w: jax.lax.psum(loss(x, w), "rows"), mesh=mesh, in_specs=(P("rows"), P()), out_specs=P()
-)
+summed = lambda x, w: jax.lax.psum(loss(x, w), "rows")
+mapped = jax.shard_map(summed, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P())
 for function in (loss, mapped):
     np.testing.assert_allclose(jax.jit(jax.grad(function, 1))(split, w), expected)
 """)

@@ -1,16 +1,18 @@
 import gc
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from opdsl import ops
 from opdsl import runtime as rt
+from opdsl.cli import main
 from opdsl.runtime.frameworks import torch_names
-from opdsl.runtime.frameworks.torch_backend import opcheck
 
 
 def leaf(*shape):
@@ -118,6 +120,13 @@ def test_portable_kernel_cannot_write_to_its_input(lib):
     assert x.all()
 
 
+@pytest.mark.parametrize("write", ["x += 1", "x **= 2", "x.T.zero_()", "xp.exp(x, out=x)"])
+def test_each_way_of_writing_is_refused(build_package, write):
+    spec = f"def f(x, *, xp):\n    {write}\n    return x\ndecl_opr('f', inputs=['x'], kernel=f)"
+    with pytest.raises(rt.OpError, match="^f: .*read-only"):
+        build_package(spec).f(torch.ones(2, 2))
+
+
 def test_transposed_input_gives_the_strides_of_the_fake_kernel(lib):
     assert lib.cube(torch.ones(2, 3).T).stride() == (2, 1)
 
@@ -163,16 +172,44 @@ def test_eager_calls_leave_a_bounded_trace(lib):
     assert len(torch_names._live) < 1200
 
 
+def opcheck(function, tensors, arguments):
+    call = f"framework_library.{function.__name__}({arguments})"
+    torch.library.opcheck(torch.ops.opdsl.call, (tensors, call))
+
+
 def test_opcheck(lib):
-    opcheck(lib.weigh, [leaf(3, 2).T, leaf(3)], {})
-    opcheck(lib.affine, [leaf(3), 2.0, None], {})
-    opcheck(lib.hinge, [leaf(3, 2).T], {"at": 0.25})
-    opcheck(lib.same, [leaf(1, 3)], {})
+    lib.same(torch.ones(1))
+    opcheck(lib.weigh, [leaf(3, 2).T, leaf(3)], "x, weight")
+    opcheck(lib.affine, [leaf(3), leaf(1).detach()], "x, scale, None")
+    opcheck(lib.hinge, [leaf(3, 2).T], "x, at=0.25")
+    opcheck(lib.same, [leaf(1, 3)], "x")
+    with pytest.raises(Exception, match="too_short: its kernel gave"):
+        opcheck(lib.too_short, [leaf(3)], "x")
 
 
-def test_opcheck_notices_a_wrong_shape_rule(lib):
-    with pytest.raises(Exception, match="too_short"):
-        opcheck(lib.too_short, [leaf(3)], {})
+def test_wrong_gradient_passes_opcheck_but_not_opdsl_test(build_package):
+    spec = """decl_opr("twice", inputs=["x"], kernel=lambda x: 2 * x, shape="elementwise",
+        dtypes="real floating", grad={"x": "14 * grad"})"""
+    library = build_package(spec)
+    library.twice(torch.ones(1))
+    torch.library.opcheck(torch.ops.opdsl.call, ([leaf(3)], f"{library.__name__}.twice(x)"))
+    specs = Path(library.__file__).parents[2] / "opdefs"
+    result = CliRunner().invoke(main, ["test", str(specs), "--backend", "numpy"])
+    assert result.exit_code == 1
+    assert "twice" in result.output
+
+
+def test_call_that_is_written_by_hand_is_checked(lib):
+    lib.same(torch.ones(1))
+    for call, problem in [
+        ("framework_library.hinge(x, at='wide')", "^hinge: at must be float"),
+        ("framework_library.hinge(x)", "^hinge: .*fields"),
+        ("framework_library.hinge(x, y, at=1.0)", "^hinge: .*inputs"),
+        ("missing.hinge(x)", "import missing"),
+        ("framework_library.hinge(x, at=print(1))", "is not a call"),
+    ]:
+        with pytest.raises(rt.OpError, match=problem):
+            torch.ops.opdsl.call([torch.ones(1)], call)
 
 
 def test_in_place_and_out_return_the_destination(lib):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from opdsl import ops
@@ -158,6 +159,33 @@ def test_export_keeps_the_declared_gradients(lib, strict):
     for module in (program.module(), program.run_decompositions().module()):
         assert_close(module(x), function(x))
         assert_close(*(torch.autograd.grad(f(x), x) for f in (module, function)))
+
+
+def test_forward_mode_raises_on_an_exported_module(lib):
+    x = torch.ones(3)
+    module = exported(lib.cube, x).module()
+    with pytest.raises(rt.GradError, match="^cube: .*forward mode"):
+        torch.func.jacfwd(module)(x)
+    with forward_ad.dual_level(), pytest.raises(rt.GradError, match="^cube: "):
+        module(forward_ad.make_dual(x, x))
+
+
+def test_exported_module_keeps_views_and_side_effects(lib, seen):
+    def function(x):
+        y = x + 1
+        lib.log_call(x)
+        lib.hinge_(ops.reshape(y, -1))
+        return y
+
+    module = exported(function, torch.ones(1, 2)).module()
+    assert not seen
+    assert module(torch.ones(1, 2)).tolist() == [[1.5, 1.5]]
+    assert len(seen) == 1
+
+
+def test_side_effect_without_a_tensor_is_refused(lib):
+    with pytest.raises(Exception, match="log_call.*has a side effect"):
+        compiled(lambda x: x + torch.as_tensor(lib.log_call(1.0)))(torch.ones(1))
 
 
 def test_exported_program_loads_in_another_process(lib, fresh_process, tmp_path):
