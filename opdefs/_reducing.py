@@ -76,9 +76,8 @@ def accumulate(function, x, dtype, xp):
     Integers wrap alike whether signed or not, and PyTorch can only add up the signed ones.
     """
     dtype = accumulator(dtype_of(x), dtype=None) if dtype is None else np.dtype(numpy_dtype(dtype))
-    x = cast(x, dtype, xp) if kind(dtype) in "fc" or kind(dtype_of(x)) == "f" else x
     wide = np.dtype("int64") if kind(dtype) in "iu" else np.promote_types(dtype, "float32")
-    return cast(function(cast(x, wide, xp)), dtype, xp)
+    return cast(function(cast(cast(x, dtype, xp), wide, xp)), dtype, xp)
 
 
 def reduction(name, desc, **keywords):
