@@ -1,12 +1,7 @@
-r"""Convolution and pooling
+"""Convolution and pooling
 
 Operators that slide a window over images, whose last two axes are height and width. Each setting of
-the window is one number for both axes, or a pair. Along an axis of size :math:`n`, a window of
-:math:`k` elements with stride :math:`s`, padding :math:`p` and dilation :math:`d` stops at
-
-.. math:: \left\lfloor \frac{n + 2p - d(k - 1) - 1}{s} \right\rfloor + 1
-
-places.
+the window is one number for both axes, or a pair.
 """
 
 import math
@@ -36,6 +31,11 @@ SETTINGS = "stride=stride, padding=padding, dilation=dilation, groups=groups"
 
 
 def conv2d_shape(x, weight, bias, *, groups, **window):
+    """``(..., filters, rows, columns)``, with a row or column for each stop of the window.
+
+    Along an axis of size ``n``, a filter of size ``k`` stops
+    ``(n + 2 * padding - dilation * (k - 1) - 1) // stride + 1`` times.
+    """
     if len(x) < 3 or len(weight) != 4:
         raise ValueError(f"x needs 3 or more dimensions and weight 4, got shapes {x} and {weight}")
     filters, depth, *kernel_size = weight
@@ -77,8 +77,14 @@ decl_opr(
     shape=conv2d_shape,
     dtypes="real floating",
     grad={
-        "x": f"_conv2d_input_gradient(grad, weight, x, {SETTINGS})",
-        "weight": f"_conv2d_weight_gradient(grad, x, weight, {SETTINGS})",
+        "x": Doc(
+            f"_conv2d_input_gradient(grad, weight, x, {SETTINGS})",
+            "The transposed convolution of the gradient with the filters.",
+        ),
+        "weight": Doc(
+            f"_conv2d_weight_gradient(grad, x, weight, {SETTINGS})",
+            "The sum of all windows of ``x``, each weighted by its gradient.",
+        ),
         "bias": "sum(grad, axis=(-2, -1))",
     },
     samples=cases(
@@ -153,6 +159,12 @@ POOLS = [
 
 
 def pooled_shape(x, *, count_include_pad=True, **window):
+    """``(..., rows, columns)``, with a row or column for each stop of the window.
+
+    Along an axis of size ``n``, it stops
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`` times. ``ceil_mode``
+    rounds up instead, unless the last window would then start past the image.
+    """
     if len(x) < 2:
         raise ValueError(f"x needs a height and a width, got shape {x}")
     moves = slides(x, **window)
@@ -218,11 +230,14 @@ decl_opr(
     shape=pooled_shape,
     dtypes="real floating",
     grad={
-        "x": f"""_scatter_add(
-            grad / _window_sizes(x, {WINDOW}, count_include_pad=count_include_pad),
-            _window_positions(x, {WINDOW}),
-            x,
-        )"""
+        "x": Doc(
+            f"""_scatter_add(
+                grad / _window_sizes(x, {WINDOW}, count_include_pad=count_include_pad),
+                _window_positions(x, {WINDOW}),
+                x,
+            )""",
+            "A window's gradient is shared equally among the elements that it counts.",
+        )
     },
     samples=cases(*POOLS, on((3, 4), kernel_size=2, padding=1, count_include_pad=False)),
     examples="""

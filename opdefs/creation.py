@@ -1,172 +1,42 @@
-"""Creation and conversion
+"""Creation
 
-Operators that make new arrays, or turn other data into arrays. One with no array argument gives a
-NumPy array, which joins tensors, vars and the arrays of any framework in later calls.
+Operators that make new arrays. One with no array argument gives a NumPy array, which joins tensors,
+vars and the arrays of any framework in later calls.
 """
 
 import math
 from typing import Literal
 
-import numpy as np
 from _cases import cases, on
+from _making import device, either, own_dtypes, result_dtype
 from _portable import fresh
 from _sizes import as_tuple, replaced
 
-from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
+from opdsl.dsl import Doc, Field, decl_opr
 
 Number = bool | int | float | complex
 
 shape = Field("shape", int | tuple[int, ...], doc="The size of each axis.", min=0, positional=True)
 fill_value = Field("fill_value", Number, doc="The value of every element.", positional=True)
 cpu = Field("device", Literal["cpu"] | None, None, "NumPy arrays are always on the CPU.")
-device = Field("device", object, None, "A device of the input's framework; by default the input's.")
-copy = Field(
-    "copy", bool | None, None, "Whether to copy. ``None`` copies only where that cannot be avoided."
-)
-
-
-def result_dtype(default):
-    return Field("dtype", np.dtype | None, None, f"The dtype of the result; by default {default}.")
-
-
-def either(dtype, default):
-    return default if dtype is None else dtype
 
 
 def as_shape(*, shape, **fields):
+    """The one given as ``shape``."""
     return as_tuple(shape)
 
 
-# Conversion
-
-
-def convert(x, *, dtype, copy, device, xp):
-    converted = xp.astype(x, either(dtype, x.dtype), copy=bool(copy))
-    if device is None:
-        return converted
-    return xp.asarray(converted, device=device, copy=False if copy is False else None)
-
-
-decl_opr(
-    "Astype",
-    desc="""Convert the elements to another dtype.
-
-    A floating value that becomes an integer loses its fraction, and one that does not fit gives
-    an unspecified result.
-    """,
-    inputs=[Doc("x", "The array to convert.")],
-    params=[
-        Field("dtype", np.dtype, doc="The dtype of the result.", positional=True),
-        Field("copy", bool, True, "If false, a result of the same dtype shares memory with ``x``."),
-        device,
-    ],
-    kernel=lambda x, *, dtype, copy, device, xp: xp.astype(x, dtype, copy=copy, device=device),
-    shape="(...) -> (...)",
-    out_dtype=lambda x, *, dtype, **fields: dtype,
-    grad={"x": Doc("grad", "Only a floating result has a gradient.")},
-    view=True,
-    samples=cases(
-        on((2, 3), dtype="float64"),
-        on((), dtype="float64", copy=False),
-        on((3,), dtype="int32"),
-        on((2, 0), dtype="bool"),
-        on(np.arange(4), dtype="float32"),
-    ),
-    examples="""
-    >>> astype(np.array([1.7, -2.5]), np.int32)
-    array([ 1, -2], dtype=int32)
-    """,
-    see_also=["asarray"],
-)
-
-decl_raw_opr(
-    "asarray",
-    desc="""Make an array from nested lists, a scalar or a buffer.
-
-    An array of any kind stays of that kind, and a gradient passes through it. With
-    ``copy=False``, a conversion that needs a copy raises.
-    """,
-    inputs=[Doc("obj", "The data.")],
-    params=[result_dtype("that of the data"), device, copy],
-    body=[
-        "if not hasattr(obj, 'dtype'):",
-        "    obj, copy = _from_python(data=obj, dtype=dtype, copy=copy), None",
-        "output = _convert(obj, dtype=dtype, device=device, copy=copy)",
-    ],
-    samples=cases(on((2, 3)), on((), copy=True), on(np.arange(3), dtype="float32")),
-    examples="""
-    >>> asarray([[1, 2], [3, 4]], dtype=np.float32)
-    array([[1., 2.],
-           [3., 4.]], dtype=float32)
-    """,
-    see_also=["astype", "from_dlpack"],
-)
-
-decl_raw_opr(
-    "from_dlpack",
-    desc="""Make an array from an object that exports its memory through DLPack.
-
-    An array that operators already accept stays of its kind. Any other becomes a NumPy array.
-    """,
-    inputs=[Doc("x", "An object with a ``__dlpack__`` method.")],
-    params=[device, copy],
-    body=[
-        "from opdsl.runtime.dispatch import is_array",
-        "",
-        "array = x if is_array(x) else _from_capsule(exporter=x, copy=copy)",
-        "output = _convert(array, device=device, copy=copy)",
-    ],
-    samples=cases(on((2, 3)), on((), copy=True)),
-    examples="""
-    >>> from_dlpack(np.arange(3))
-    array([0, 1, 2])
-    """,
-    see_also=["asarray"],
-)
-
-
-def converted_dtype(x, *, dtype, copy, device):
-    if copy is False and either(dtype, x) != x:
-        raise ValueError(f"converting {x} to {dtype} needs a copy, but copy is False")
-    return either(dtype, x)
-
-
-decl_opr(
-    "Convert",
-    pyname="_convert",
-    inputs=["x"],
-    params=[result_dtype("that of ``x``"), device, copy],
-    kernel=convert,
-    shape="(...) -> (...)",
-    dtypes=("bool", "numeric"),
-    out_dtype=converted_dtype,
-    grad={"x": "grad"},
-    view=True,
-    samples=cases(on((2, 3)), on((), copy=True), on(np.arange(3), dtype="float32")),
-)
-
-decl_opr(
-    "FromPython",
-    pyname="_from_python",
-    inputs=[],
-    params=[Field("data", object), result_dtype("that of the data"), copy],
-    kernel=lambda *, data, dtype, copy: np.asarray(data, dtype=dtype, copy=copy),
-    grad={},
-    samples=cases(on(data=[[1, 2]]), on(data=0.5, dtype="float32")),
-)
-
-decl_opr(
-    "FromCapsule",
-    pyname="_from_capsule",
-    inputs=[],
-    params=[Field("exporter", object), copy],
-    kernel=lambda *, exporter, copy: np.from_dlpack(exporter, copy=copy),
-    grad={},
-    samples=cases(on(exporter=np.arange(3), copy=True)),
-)
-
-
 # Arrays of one value
+
+
+def dtype_or_float(*, dtype, **fields):
+    """``dtype``, or else ``float64``."""
+    return either(dtype, "float64")
+
+
+def dtype_or_model(x, *, dtype, **fields):
+    """``dtype``, or else that of ``x``."""
+    return either(dtype, x)
 
 
 def decl_constant(name, value, contents, note=""):
@@ -178,7 +48,7 @@ def decl_constant(name, value, contents, note=""):
         params=[shape, result_dtype("``float64``"), cpu],
         kernel=lambda *, xp, **fields: (xp.ones if value else xp.zeros)(**fields),
         shape=as_shape,
-        out_dtype=lambda *, dtype, **fields: either(dtype, "float64"),
+        out_dtype=dtype_or_float,
         grad={},
         samples=cases(on(shape=(2, 3)), on(shape=(), dtype="bool"), on(shape=0, dtype="int32")),
         examples=f"""
@@ -195,7 +65,7 @@ def decl_constant(name, value, contents, note=""):
         kernel=lambda x, *, xp, **fields: (xp.ones_like if value else xp.zeros_like)(x, **fields),
         shape="(...) -> (...)",
         shape_only=["x"],
-        out_dtype=lambda x, *, dtype, **fields: either(dtype, x),
+        out_dtype=dtype_or_model,
         grad={},
         samples=cases(on((2, 3)), on((), dtype="bool"), on((2, 0), dtype="int32")),
         examples=f"""
@@ -210,6 +80,12 @@ decl_constant("zeros", 0, "of zeros")
 decl_constant("ones", 1, "of ones")
 decl_constant("empty", 0, "to be filled later", "It holds zeros, so that every run is repeatable.")
 
+
+def full_dtype(*, fill_value, dtype, **fields):
+    """``dtype``, or else ``bool``, ``int64``, ``float64`` or ``complex128``, as the value needs."""
+    return either(dtype, type(fill_value))
+
+
 decl_opr(
     "Full",
     desc="Make an array that repeats one value.",
@@ -219,7 +95,7 @@ decl_opr(
         shape, fill_value, dtype=either(dtype, type(fill_value))
     ),
     shape=as_shape,
-    out_dtype=lambda *, fill_value, dtype, **fields: either(dtype, type(fill_value)),
+    out_dtype=full_dtype,
     grad={},
     samples=cases(on(shape=(2, 3), fill_value=1.5), on(shape=(), fill_value=2, dtype="int8")),
     examples="""
@@ -237,7 +113,7 @@ decl_opr(
     kernel=lambda x, *, fill_value, xp, **fields: xp.full_like(x, fill_value, **fields),
     shape="(...) -> (...)",
     shape_only=["x"],
-    out_dtype=lambda x, *, dtype, **fields: either(dtype, x),
+    out_dtype=dtype_or_model,
     grad={},
     samples=cases(on((2, 3), fill_value=1), on((), fill_value=-2, dtype="int8")),
     examples="""
@@ -252,6 +128,7 @@ decl_opr(
 
 
 def arange_shape(*, start, stop, step, **fields):
+    """A vector of ``ceil((stop - start) / step)`` elements, or of none if that is negative."""
     if step == 0:
         raise ValueError("step must not be 0")
     span = start if stop is None else stop - start
@@ -260,6 +137,7 @@ def arange_shape(*, start, stop, step, **fields):
 
 
 def arange_dtype(*, start, stop, step, dtype, device):
+    """``dtype``, or else ``int64`` if all three numbers are integers, and ``float64`` if not."""
     return either(dtype, float if float in map(type, (start, stop, step)) else int)
 
 
@@ -280,7 +158,7 @@ decl_opr(
         Field("start", int | float, doc="The first value; alone, the end.", positional=True),
         Field("stop", int | float | None, None, "The end, which is left out.", positional=True),
         Field("step", int | float, 1, "The spacing. It may be negative.", positional=True),
-        result_dtype("``int64`` for integer arguments, else ``float64``"),
+        result_dtype("it follows from the arguments"),
         cpu,
     ],
     kernel=arange,
@@ -295,6 +173,17 @@ decl_opr(
     see_also=["linspace"],
 )
 
+
+def linspace_shape(*, num, **fields):
+    """``(num,)``."""
+    return (num,)
+
+
+def linspace_dtype(*, start, stop, dtype, **fields):
+    """``dtype``, or else ``float64``, or ``complex128`` if an end is complex."""
+    return either(dtype, type(start + stop))
+
+
 decl_opr(
     "Linspace",
     desc="Make evenly spaced values, given how many there are.",
@@ -303,13 +192,13 @@ decl_opr(
         Field("start", float | complex, doc="The first value.", positional=True),
         Field("stop", float | complex, doc="The end.", positional=True),
         Field("num", int, doc="The number of values.", min=0, positional=True),
-        result_dtype("``float64``, or ``complex128`` if an end is complex"),
+        result_dtype("it follows from the ends"),
         cpu,
         Field("endpoint", bool, True, "Whether ``stop`` is the last value, or one step past it."),
     ],
     kernel=lambda *, start, stop, xp, **fields: xp.linspace(start, stop, **fields),
-    shape=lambda *, num, **fields: (num,),
-    out_dtype=lambda *, start, stop, dtype, **fields: either(dtype, type(start + stop)),
+    shape=linspace_shape,
+    out_dtype=linspace_dtype,
     grad={},
     samples=cases(on(start=0, stop=1, num=5), on(start=1j, stop=2, num=2, endpoint=False)),
     examples="""
@@ -326,6 +215,7 @@ def grid_axes(count, indexing):
 
 
 def grid_shapes(*vectors, indexing):
+    """Each result has one axis for each vector, of that vector's length."""
     if any(len(vector) != 1 for vector in vectors):
         raise ValueError(f"each array must have one dimension, got shapes {list(vectors)}")
     return [tuple(vectors[axis][0] for axis in grid_axes(len(vectors), indexing))] * len(vectors)
@@ -355,7 +245,7 @@ decl_opr(
     returns=[Doc("*grids", "Each vector, repeated along the axes of the others.")],
     kernel=meshgrid,
     shape=grid_shapes,
-    out_dtype=lambda *dtypes, indexing: dtypes,
+    out_dtype=own_dtypes,
     grad={
         "arrays": """[
             sum(g, axis=tuple(other for other in range(g.ndim) if other != axis))
@@ -378,6 +268,12 @@ decl_opr(
 
 diagonal = Field("k", int, 0, "The diagonal: 0 is the main one, and a positive one lies above it.")
 
+
+def eye_shape(*, n_rows, n_cols, **fields):
+    """``(n_rows, n_cols)``."""
+    return (n_rows, either(n_cols, n_rows))
+
+
 decl_opr(
     "Eye",
     desc="Make a matrix with ones on one diagonal and zeros elsewhere.",
@@ -390,8 +286,8 @@ decl_opr(
         cpu,
     ],
     kernel=lambda *, n_rows, n_cols, xp, **fields: xp.eye(n_rows, n_cols, **fields),
-    shape=lambda *, n_rows, n_cols, **fields: (n_rows, either(n_cols, n_rows)),
-    out_dtype=lambda *, dtype, **fields: either(dtype, "float64"),
+    shape=eye_shape,
+    out_dtype=dtype_or_float,
     grad={},
     samples=cases(on(n_rows=3), on(n_rows=2, n_cols=4, k=1, dtype="int32"), on(n_rows=0)),
     examples="""

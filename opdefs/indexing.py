@@ -21,11 +21,17 @@ from opdsl.runtime.shapes import broadcast
 
 repeats_add = "An element that is picked several times gets the sum."
 
+
+def taken(x, indices, *, axis):
+    """The shape of ``x`` with that of ``indices`` in place of ``axis``, or alone without one."""
+    return indices if axis is None else replaced(x, axis, *indices)
+
+
 decl_opr(
     "Take",
-    desc="""Pick slices along one axis.
+    desc=r"""Pick slices along one axis.
 
-    The axes of ``indices`` take the place of ``axis`` in the result.
+    For a matrix and the first axis, :math:`y_{ij} = x_{\text{indices}_i,\, j}`.
     """,
     inputs=[Doc("x", "The array to pick from."), Doc("indices", "Which slices, in any shape.")],
     params=[Field("axis", int | None, None, "By default, ``x`` is flattened first.")],
@@ -33,7 +39,7 @@ decl_opr(
         "numpy": lambda x, indices, *, axis: x.take(indices.astype(np.intp, copy=False), axis),
         "default": _picking.take,
     },
-    shape=lambda x, indices, *, axis: indices if axis is None else replaced(x, axis, *indices),
+    shape=taken,
     dtypes={"indices": "integral"},
     out_dtype="x",
     grad={
@@ -57,6 +63,7 @@ decl_opr(
 
 
 def taken_along(x, indices, *, axis):
+    """The size of ``indices`` along ``axis``. Along the others, the two shapes broadcast."""
     if len(x) != len(indices):
         raise ValueError(f"x and indices must have equal ranks, got shapes {x} and {indices}")
     others = broadcast(replaced(x, axis, 1), replaced(indices, axis, 1))
@@ -157,12 +164,16 @@ decl_raw_opr(
 decl_raw_opr(
     "_setitem",
     desc="``x[key] = value``.",
-    inputs=["x", Doc("key", "What stood between the brackets.", "object"), "value"],
+    inputs=[
+        "x",
+        Doc("key", "What stood between the brackets.", "object"),
+        Doc("value", "An array, or Python data.", "object"),
+    ],
     body=[
         "from opdsl.runtime.keys import split_key",
         "",
         "entries, arrays = split_key(key)",
-        "output = _put_(x, asarray(value, dtype=x.dtype), arrays, key=entries)",
+        "output = _put_(x, asarray(value, dtype=x.dtype, copy=True), arrays, key=entries)",
     ],
     samples=cases(),  # it writes to its input, which the checks forbid
 )

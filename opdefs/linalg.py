@@ -16,6 +16,7 @@ from opdsl.runtime.shapes import broadcast
 
 
 def matmul_shape(x1, x2):
+    """``(..., m, k), (..., k, n) -> (..., m, n)``, without ``m`` or ``n`` for a vector."""
     if not x1 or not x2:
         raise ValueError(f"each operand needs a dimension, got shapes {x1} and {x2}")
     inner, *columns = x2[-2:]
@@ -91,6 +92,7 @@ decl_opr(
 
 
 def vecdot_shape(x1, x2, *, axis):
+    """Both shapes without ``axis``, broadcast. Along ``axis`` they must be equal."""
     if axis >= 0 and len(x1) != len(x2):
         raise ValueError(f"axis must be negative, since shapes {x1} and {x2} differ in length")
     if differ(size_along(x1, axis), size_along(x2, axis)):
@@ -142,6 +144,7 @@ def split_axes(x1, x2, axes):
 
 
 def tensordot_shape(x1, x2, *, axes):
+    """The sizes of ``x1`` that are not summed over, then those of ``x2``."""
     (kept1, summed1), (kept2, summed2) = split_axes(x1, x2, axes)
     pairs = zip(summed1, summed2, strict=False)
     if len(summed1) != len(summed2) or any(differ(x1[a], x2[b]) for a, b in pairs):
@@ -180,8 +183,14 @@ decl_opr(
     shape=tensordot_shape,
     dtypes="numeric",
     grad={
-        "x1": "_tensordot_backward(grad, x2, axes=axes, operand=0)",
-        "x2": "_tensordot_backward(grad, x1, axes=axes, operand=1)",
+        "x1": Doc(
+            "_tensordot_backward(grad, x2, axes=axes, operand=0)",
+            "The gradient times ``x2``, summed over the axes that ``x2`` keeps.",
+        ),
+        "x2": Doc(
+            "_tensordot_backward(grad, x1, axes=axes, operand=1)",
+            "The gradient times ``x1``, summed over the axes that ``x1`` keeps.",
+        ),
     },
     samples=cases(
         on((2, 3, 4), (3, 4, 2)),

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 from _cases import cases, on
+from _making import own_dtypes
 from _portable import cut, fresh, reshape
 from _sizes import as_tuple, differ, replaced, size_along
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -19,6 +20,7 @@ Axes = int | tuple[int, ...]
 
 
 def reshaped(x, *, shape, copy=None):
+    """``shape``, with its -1 worked out. It must hold as many elements as ``x``."""
     shape, size = as_tuple(shape), math.prod(x)
     if -1 not in shape:
         fits = not differ(size, math.prod(shape))
@@ -57,7 +59,7 @@ decl_opr(
         ),
     },
     shape=reshaped,
-    grad={"x": "_reshape_like(grad, x)"},
+    grad={"x": Doc("_reshape_like(grad, x)", "The gradient, reshaped to the shape of ``x``.")},
     view=True,
     samples=cases(
         on((2, 3), shape=(3, 2)),
@@ -92,6 +94,7 @@ decl_opr(
 
 
 def expanded(x, *, axis):
+    """The shape of ``x``, with a 1 inserted at each of ``axis``."""
     ndim = len(x) + len(as_tuple(axis))
     new, sizes = normalize_axis_tuple(axis, ndim), iter(x)
     return tuple(1 if position in new else next(sizes) for position in range(ndim))
@@ -120,6 +123,7 @@ decl_opr(
 
 
 def squeezed(x, *, axis):
+    """The shape of ``x`` without ``axis``, where each size must be 1."""
     dropped = normalize_axis_tuple(axis, len(x))
     if any(differ(x[position], 1) for position in dropped):
         raise ValueError(f"only an axis of size 1 can be removed, got axis {axis} of shape {x}")
@@ -145,6 +149,7 @@ decl_opr(
 
 
 def permuted(x, *, axes):
+    """The sizes of ``x``, in the order of ``axes``."""
     if len(axes) != len(x):
         raise ValueError(f"axes must name each axis of shape {x} once, got {axes}")
     return tuple(x[axis] for axis in normalize_axis_tuple(axes, len(x)))
@@ -179,6 +184,7 @@ decl_opr(
 
 
 def moved(x, *, source, destination):
+    """The sizes of ``x``, with those at ``source`` moved to ``destination``."""
     sources = normalize_axis_tuple(source, len(x), "source")
     destinations = normalize_axis_tuple(destination, len(x), "destination")
     if len(sources) != len(destinations):
@@ -213,6 +219,7 @@ decl_opr(
 
 
 def flipped(x, *, axis):
+    """The shape of ``x``."""
     normalize_axis_tuple(() if axis is None else axis, len(x))
     return x
 
@@ -237,6 +244,7 @@ decl_opr(
 
 
 def unstacked(x, *, axis):
+    """As many results as ``axis`` is long, each of the shape of ``x`` without that axis."""
     if not known(count := size_along(x, axis)):
         raise ValueError(f"the number of results must be known, but axis {axis} of {x} is not")
     return [replaced(x, axis)] * count
@@ -266,6 +274,7 @@ decl_opr(
 
 
 def broadcast_to_shape(x, *, shape):
+    """``shape``, which that of ``x`` must broadcast to."""
     shape = as_tuple(shape)
     pairs = zip(reversed(x), reversed(shape), strict=False)
     if len(x) > len(shape) or any(differ(size, 1) and size != wanted for size, wanted in pairs):
@@ -306,14 +315,19 @@ def broadcast_arrays(*arrays, xp):
     return views[:1] + [fresh(view, xp) for view in views[1:]]
 
 
+def broadcast_shapes(*arrays):
+    """Each result has the shape that all the inputs broadcast to."""
+    return [broadcast(*arrays)] * len(arrays)
+
+
 decl_opr(
     "BroadcastArrays",
     desc="Broadcast arrays to their common shape. The first result is a view, the others copies.",
     inputs=[Doc("*arrays", "The arrays. Each keeps its dtype.")],
     returns=[Doc("*results", "One array for each input.")],
     kernel=broadcast_arrays,
-    shape=lambda *arrays: [broadcast(*arrays)] * len(arrays),
-    out_dtype=lambda *dtypes: dtypes,
+    shape=broadcast_shapes,
+    out_dtype=own_dtypes,
     grad={"arrays": Doc("grads", "Each is summed over its repeats.")},
     view=True,
     samples=cases(on((2, 1), (3,), ()), on((2,), np.arange(2)), on((1,), (2, 0))),

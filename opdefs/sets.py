@@ -43,6 +43,10 @@ def decl_unique(name, outputs, desc, example):
         found = unique(x, xp)
         return [found[output] for output in outputs]
 
+    def shapes(x):
+        """One element for each distinct value. Only inverse indices have the shape of ``x``."""
+        return [x if output == "inverse_indices" else (None,) for output in outputs]
+
     first = "indices" if "indices" in outputs else "unique_all(x).indices"
     decl_opr(
         name,
@@ -50,7 +54,7 @@ def decl_unique(name, outputs, desc, example):
         inputs=[Doc("x", "An array of any shape.")],
         returns=[Doc(output, OUTPUTS[output][0]) for output in outputs],
         kernel=per_block_on_dask(kernel),
-        shape=lambda x: [x if output == "inverse_indices" else (None,) for output in outputs],
+        shape=shapes,
         out_dtype=[OUTPUTS[output][1] for output in outputs],
         grad={"x": Doc(f"_scatter_add(grad, {first}, x)", "A value's first occurrence gets it.")},
         output_differentiability=[output == "values" for output in outputs],
@@ -108,13 +112,18 @@ def isin(x1, x2, *, invert, xp):
     return xp.isin(x1, x2, invert=invert)
 
 
+def isin_shape(x1, x2, *, invert):
+    """The shape of ``x1``."""
+    return x1
+
+
 decl_opr(
     "Isin",
     desc="Tell for each element of one array whether another holds its value.",
     inputs=[Doc("x1", "The elements to look for."), Doc("x2", "The set, in any shape.")],
     params=[Field("invert", bool, False, "Whether to tell the opposite.")],
     kernel=isin,
-    shape=lambda x1, x2, *, invert: x1,
+    shape=isin_shape,
     dtypes="any",
     out_dtype="bool",
     grad={},

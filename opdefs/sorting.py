@@ -19,6 +19,12 @@ ORDERED = ("bool", "integral", "real floating")
 
 axis = Field("axis", int, -1, "The axis along which elements are compared.")
 
+
+def sorted_shape(x, *, axis, **fields):
+    """The shape of ``x``."""
+    return replaced(x, axis, size_along(x, axis))
+
+
 sorting = {
     "inputs": [Doc("x", "The array to sort.")],
     "params": [
@@ -26,7 +32,7 @@ sorting = {
         Field("descending", bool, False, "Whether the largest comes first."),
         Field("stable", bool, True, "Has no effect, since every sort is stable."),
     ],
-    "shape": lambda x, *, axis, **fields: replaced(x, axis, size_along(x, axis)),
+    "shape": sorted_shape,
     "dtypes": ORDERED,
     "samples": cases(on((5,)), on((4, 3), axis=0), on((2, 4), descending=True), on((2, 0))),
 }
@@ -69,6 +75,7 @@ decl_opr(
 
 
 def top_k_shapes(x, *, k, axis, largest):
+    """Both results have the shape of ``x``, but with ``k`` along ``axis``."""
     if known(size := size_along(x, axis)) and k > size:
         raise ValueError(f"k is {k}, but axis {axis} of shape {x} has only {size} elements")
     return [replaced(x, axis, k)] * 2
@@ -119,11 +126,11 @@ decl_raw_opr(
     "searchsorted",
     desc="""Find where values would have to go in a sorted vector to keep it sorted.
 
-    The result has the shape of ``x2`` and the dtype ``int64``. Both arrays must be real, and are
-    compared in their common dtype.
+    Both arrays must be real, and are compared in their common dtype.
     """,
     inputs=[Doc("x1", "A vector in ascending order."), Doc("x2", "The values, in any shape.")],
     params=[side, Field("sorter", object, None, "Indices that sort ``x1``, if it is not sorted.")],
+    returns=[Doc("indices", "Indices into ``x1``, of the shape of ``x2`` and dtype ``int64``.")],
     body=["output = _search(x1 if sorter is None else take(x1, sorter, axis=0), x2, side=side)"],
     samples=cases(on(np.array([-1.0, 0.0, 0.0, 1.0]), (2, 3)), on(np.arange(3), 1, side="right")),
     examples="""
@@ -166,6 +173,7 @@ decl_opr(
 
 
 def nonzero_shapes(x):
+    """One vector for each axis of ``x``, as long as there are elements that are not zero."""
     if not x:
         raise ValueError("x needs at least one dimension")
     return [(None,)] * len(x)

@@ -32,7 +32,6 @@ TIES = [[2.0, 1.0, 2.0, 1.0], [0.0, 0.0, -1.0, 0.0]]
 SPECIAL = [np.nan, 1.0, -np.inf, np.nan, np.inf, 1.0]
 
 DIFFERENTIABLE = [
-    ("asarray(a)", (2, 3)),
     ("astype(a, float64)", ()),
     ("tril(a, k=-1)", (2, 3, 4)),
     ("triu(a, k=1)", (4, 3)),
@@ -92,6 +91,7 @@ DIFFERENTIABLE = [
 OTHERS = [
     ("asarray([[1, 2.5]])",),
     ("asarray(True)",),
+    ("asarray(a), asarray(a, dtype=float32)", (2, 3)),
     ("asarray([1, 255], dtype=uint8)",),
     ("from_dlpack(a)", (2, 3)),
     ("astype(a, int8)", [1.7, -2.9]),
@@ -114,7 +114,7 @@ OTHERS = [
     ("nonzero(a)", TIES),
     ("nonzero(a)", (2, 0)),
     ("repeat(a, 2), roll(a, 1), concat([a], axis=None), tensordot(a, a, axes=0)", (0, 3)),
-    ("isin(a, b), isin(a, 2, invert=True)", [[1, 2], [3, 2]], [0, 2, 3]),
+    ("isin(a, b), isin(a, 2)", [[1, 2], [3, 2]], [0, 2, 3]),
     ("unique_all(a)", TIES),
     ("unique_all(a)", SPECIAL),
     ("unique_all(a)", [True, False, True]),
@@ -167,7 +167,7 @@ def test_gradients_agree_with_torch(call, inputs, matches_torch):
         ("asarray([[1], [1, 2]])", ValueError, "inhomogeneous"),
         ("asarray([1], copy=False)", ValueError, "copy"),
         ("asarray(a, dtype=float32, copy=False)", ValueError, "needs a copy"),
-        ("asarray(['1'])", rt.DTypeError, "numeric"),
+        ("asarray(['1'])", rt.DTypeError, "numbers"),
         ("zeros((2, -1))", rt.ParamError, "at least 0"),
         ("ones(2, device='cuda')", rt.ParamError, "cpu"),
         ("zeros_like(a, device='cuda')", ValueError, "cuda"),
@@ -235,6 +235,10 @@ def test_only_a_view_shares_memory(call, shares):
 def test_counts_that_are_not_traced_give_a_known_size(repeats):
     result = jax.jit(lambda x: ops.repeat(x, repeats))(np.array([1, 2]))
     assert result.tolist() == [1, 1, 2, 2]
+
+
+def test_isin_can_be_inverted():  # array-api-strict ignores the keyword
+    assert ops.isin([1.5, 2.0, np.nan], [2, np.nan], invert=True).tolist() == [True, False, True]
 
 
 def test_from_dlpack_takes_any_exporter():

@@ -116,6 +116,7 @@ def test_higher_derivatives_agree_with_torch(matches_torch):
         y = x * x
         y[1:, 0] = value * value
         y[y > 1] = 0.5
+        y[...] = y
         return y[rows, ::2] * x[None, -1, 1:3] * y[rows, rows][..., None]
 
     rng = np.random.default_rng(0)
