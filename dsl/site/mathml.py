@@ -43,9 +43,9 @@ _SYNONYMS = (
     ),
 )
 _SYMBOLS = {code: tex for code, tex in uni2tex_table.items() if not chr(code).isalpha()}
-# Browsers space a bar as an operator, and put no space between `tanh` and `x`.
+# Browsers space a bar or a slash as an operator, and put no space between `tanh` and `x`.
 _SPACING = (
-    (r"<mo( [^>]*)?>(?=[|‖])", r'<mo\1 lspace="0" rspace="0">'),
+    (r"<mo( [^>]*)?>(?=[|‖/])", r'<mo\1 lspace="0" rspace="0">'),
     (r'<mo>(?=(?:max|min)</mo>\s*<mo stretchy="false">\()', '<mo rspace="0">'),
     (r"<mo>(&ApplyFunction;</mo>\s*<(?:mi|mn|msub|msup)\b)", r'<mo rspace="0.17em">\1'),
 )

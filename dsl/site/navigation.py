@@ -17,6 +17,8 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.builders.html import StandaloneHTMLBuilder
 
+from .summaries import inline_html
+
 
 def register(app: Sphinx) -> None:
     sidebar_of = cache(partial(_sidebar, app))
@@ -48,8 +50,10 @@ def _note_summary(app: Sphinx, doctree: nodes.document) -> None:
     metadata = app.env.metadata[app.env.docname]
     if "opdsl-suggest" in metadata:
         texts = doctree.findall(nodes.container)
-        summary = next((text for text in texts if "opdsl-summary" in text["classes"]), None)
-        metadata["opdsl-suggest"] = " ".join(summary.astext().split())[:120] if summary else ""
+        summaries = (text for text in texts if "opdsl-summary" in text["classes"])
+        lines = (line for text in summaries for line in text.findall(nodes.paragraph))
+        parts = (part for line in lines for part in line.children)
+        metadata["opdsl-suggest"] = " ".join("".join(map(inline_html, parts)).split())
 
 
 def _write_suggestions(app: Sphinx, error: Exception | None) -> None:

@@ -44,7 +44,7 @@ class Summaries(SphinxDirective):
 
         def to_html(markup: str) -> str:
             parsed, _ = self.state.inliner.parse(markup, self.lineno, memo, memo.document)
-            return "".join(map(_inline_html, parsed))
+            return "".join(map(inline_html, parsed))
 
         with confined(memo.document):
             intro = to_html(self.options.get("intro", ""))
@@ -53,7 +53,8 @@ class Summaries(SphinxDirective):
         return [nodes.container(classes=["no-search"], opdsl_table=(intro, rows))]
 
 
-def _inline_html(node: nodes.Node) -> str:
+def inline_html(node: nodes.Node) -> str:
+    """A part of a paragraph, with no link, so that it can stand on any page."""
     text = html.escape(node.astext())
     if isinstance(node, nodes.math):
         return mathml.render(node.astext())[0]

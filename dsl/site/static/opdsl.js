@@ -13,7 +13,7 @@
     const plain = name.toLowerCase();
     const joined = query.replaceAll(" ", "_");
     if (plain.includes(joined)) return plain === joined ? 0 : plain.startsWith(joined) ? 1 : 2;
-    const text = `${plain} ${summary.toLowerCase()}`;
+    const text = `${plain} ${summary.replace(/<[^>]*>/g, "").toLowerCase()}`;
     return query.split(" ").every((word) => text.includes(word)) ? 3 : Infinity;
   }
 
@@ -21,7 +21,7 @@
     const link = document.createElement("a");
     link.href = root + page;
     link.appendChild(document.createElement("code")).textContent = name;
-    link.appendChild(document.createElement("span")).textContent = summary;
+    link.appendChild(document.createElement("span")).innerHTML = summary; // escaped by the build
     return link;
   }
 
