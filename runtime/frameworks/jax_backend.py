@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
-from jax.experimental import io_callback
 
-from .. import dispatch, dtypes
+from .. import dispatch
 from ..dtypes import DType
 from ..eager import NDArray
-from ..errors import DTypeError, ShapeError
-from ..shapes import ArrayType, is_static
-from .batching import run_batched
-from .call import Call, Framework, first_present
+from ..errors import DTypeError
+from ..shapes import ArrayType
+from .call import Call, Framework
+from .jax_host import is_traced, run_on_host
 from .jax_linear import transpose_of
 
 _SCALARS: dict[str, type] = {"i": int, "f": float, "c": complex}
@@ -41,7 +39,7 @@ class _JaxBackend(Framework):
     own_dtype = canonical
 
     def scalar_type(self, value: Any) -> type | None:
-        if isinstance(value, jax.Array) and value.weak_type and not value.ndim:
+        if isinstance(value, jax.Array) and jax.typeof(value).weak_type and not value.ndim:
             return _SCALARS.get(value.dtype.kind)
         return super().scalar_type(value)
 
@@ -53,7 +51,7 @@ class _JaxBackend(Framework):
 
     def run_call(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
         operands = list(map(_strong, operands))
-        if not _traced(operands):
+        if not is_traced(operands):
             return _compute(call, operands)
         operands = [_stopped_unless(call.flows(i, x), x) for i, x in enumerate(operands)]
         operands = _varying(operands, _manual_axes(operands))
@@ -67,10 +65,6 @@ def _strong(value: Any) -> Any:
     if value is None or (isinstance(value, jax.Array) and not value.weak_type):
         return value
     return jax.lax.convert_element_type(jnp.asarray(value), jax.typeof(value).dtype)
-
-
-def _traced(operands: Sequence[Any]) -> bool:
-    return any(isinstance(operand, jax.core.Tracer) for operand in operands)
 
 
 def _stopped_unless(differentiable: bool, array: Any) -> Any:
@@ -96,50 +90,10 @@ def _varying(arrays: Sequence[Any], axes: set[str]) -> list[Any]:
 
 
 def _compute(call: Call, operands: Sequence[Any]) -> list[Any]:
-    op = call.op
     # A portable kernel's effect would happen once, when it is traced.
-    if call.specific or (call.native and not op.side_effect):
+    if call.specific or (call.native and not call.op.side_effect):
         return list(map(_strong, call.run_natively(operands)))
-    types = call.result_types(dispatch.types_of(operands))
-    host = _Host(call, tuple(None if operand is None else operand.ndim for operand in operands))
-    static = all(is_static(result.shape) for result in types)
-    if not (_traced(operands) or op.side_effect):
-        # Called directly, the kernel needs no compiling, and its errors keep their type.
-        peer = first_present(operands)
-        device = peer.device if peer.committed and len(peer.devices()) == 1 else None
-        return [jax.device_put(result, device) for result in host(*operands)]
-    if not static:
-        problem = "the size of its result depends on the data, which JAX cannot trace"
-        raise ShapeError(op.name, problem)
-    structs = [jax.ShapeDtypeStruct(*result) for result in types]
-    if op.side_effect:
-        return list(io_callback(host, structs, *operands, ordered=True))
-    return list(jax.pure_callback(host, structs, *operands, vmap_method="expand_dims"))
-
-
-@dataclass(frozen=True)
-class _Host:
-    """The callback of a NumPy kernel. JAX compiles it once for all those that are equal.
-
-    Each level of vmap adds a dimension in front of `ranks`. It makes no use of JAX, which can hang.
-    """
-
-    call: Call
-    ranks: tuple[int | None, ...]
-
-    def __call__(self, *operands: Any) -> list[NDArray]:
-        arrays = [None if operand is None else np.asarray(operand) for operand in operands]
-        depth = first_present(arrays).ndim - first_present(self.ranks)
-        run = self.call.run_on_host
-        results = run_batched(self.call, run, arrays, depth, np) if depth else run(arrays)
-        return list(map(self._narrowed, results))
-
-    def _narrowed(self, result: NDArray) -> NDArray:
-        narrow = result.astype(BACKEND.canonical(result.dtype), copy=self.call.op.view)
-        if dtypes.wraps(result, narrow):
-            problem = f"its result does not fit {narrow.dtype}; set jax_enable_x64"
-            raise DTypeError(self.call.op.name, problem)
-        return narrow
+    return run_on_host(call, operands)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

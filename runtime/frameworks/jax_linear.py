@@ -68,7 +68,15 @@ def _transpose(grads: Sequence[Any], *arguments: Any, rule: _Rule) -> list[Any]:
         return [None] * len(arguments)
     found = rule.pull_back(arguments[: rule.saved], list(map(ad.instantiate_zeros, grads)))
     pairs = zip(arguments[rule.saved :], found, strict=True)
-    return [None] * rule.saved + [g if ad.is_undefined_primal(x) else None for x, g in pairs]
+    wanted = [_placed(g, x.aval) if ad.is_undefined_primal(x) else None for x, g in pairs]
+    return [None] * rule.saved + wanted
+
+
+def _placed(gradient: Any, aval: Any) -> Any:
+    """Where sharding is part of a type, a gradient must be sharded as its operand is."""
+    if jax.typeof(gradient).sharding.spec == aval.sharding.spec:
+        return gradient
+    return jax.sharding.reshard(gradient, aval.sharding)
 
 
 def _jvp(arguments: Sequence[Any], tangents: Sequence[Any], *, rule: _Rule) -> Any:

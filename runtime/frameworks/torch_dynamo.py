@@ -48,7 +48,7 @@ def _encode(value: Any, leaves: list[Any]) -> tuple[str, Any]:
     return "object", id(value)  # asking for the id makes Dynamo guard on it
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _keep(value: Any) -> bool:
     _objects[id(value)] = value
     return True
@@ -70,7 +70,7 @@ def _map(function: Callable[[Any], Any], result: Any) -> Any:
     return function(result) if isinstance(result, (torch.Tensor, np.ndarray)) else result
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _run(method: str, arguments: tuple[str, Any]) -> Any:
     owner, args = _decode(arguments)
     result = getattr(owner, method)(*args)

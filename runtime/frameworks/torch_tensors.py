@@ -46,7 +46,7 @@ def to_numpy(tensor: torch.Tensor) -> NDArray:
 def from_numpy(array: NDArray) -> torch.Tensor:
     """A tensor that takes over the array, with the very strides that a fake kernel gives."""
     dtype = torch_dtype(array.dtype)
-    flat = np.require(array, requirements="CWA").reshape(-1)
+    flat = np.require(array, requirements=["C", "W", "A"]).reshape(-1)
     if dtype == torch.bfloat16:
         return torch.from_numpy(flat.view(np.int16)).view(dtype).view(array.shape).detach()
     return torch.from_numpy(flat.view(array.dtype.name)).view(array.shape).detach()
@@ -103,7 +103,7 @@ class _ReadOnly(torch.overrides.TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def run_natively(call: Call, operands: Sequence[torch.Tensor | None]) -> list[torch.Tensor]:
+def run_natively(call: Call, operands: Sequence[Any]) -> list[torch.Tensor]:
     """The kernel's results, in memory of their own unless they are declared views."""
     device = device_of(operands).type
     # Autocast would change the dtypes that the rules have just settled.

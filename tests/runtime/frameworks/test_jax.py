@@ -105,6 +105,32 @@ def test_dtypes_are_narrowed_without_x64(lib):
         assert jax.grad(lib.cube)(1 / 3) == 3 * (1 / 3) * (1 / 3)
 
 
+def test_x64_holds_on_the_threads_that_run_callbacks(lib):
+    x = np.full((500, 500), 1 / 3)
+    with jax.enable_x64():
+        assert_allclose(jax.jit(lambda x: lib.cube(x @ x))(x), (x @ x) ** 3, rtol=1e-12)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "complex64", "int8", "bool"])
+@pytest.mark.parametrize("shape", [(2,), (2, 0), (2, 3, 4)])
+def test_callbacks_of_both_kinds(lib, monkeypatch, platform, dtype, shape):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    x = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+    result = jax.jit(jax.vmap(lambda x: lib.same(x.T).T))(x)
+    assert_array_equal(np.asarray(result), x, strict=True)
+
+
+def test_error_in_a_callback_names_the_operator(lib):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="scribble: .*read-only"):
+        jax.jit(lib.scribble)(jnp.ones(2)).block_until_ready()
+
+
+def test_random_key_is_refused():
+    with pytest.raises(rt.DTypeError, match="^add: "):
+        ops.add(jax.random.key(0), 1)
+
+
 def test_integer_that_does_not_fit_is_refused(build_package):
     spec = """decl_opr(
         "big", inputs=["x"], kernel=lambda x: x.astype("int64") << 40, shape="elementwise",
@@ -171,4 +197,9 @@ summed = lambda x, w: jax.lax.psum(loss(x, w), "rows")
 mapped = jax.shard_map(summed, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P())
 for function in (loss, mapped):
     np.testing.assert_allclose(jax.jit(jax.grad(function, 1))(split, w), expected)
+
+with jax.set_mesh(jax.make_mesh((2,), ("rows",), (AxisType.Explicit,))):
+    split = jax.device_put(x, P("rows"))
+    found = jax.jit(jax.grad(lambda x, w: ops.sum(ops.multiply(x, w)), 1))(split, w)
+np.testing.assert_allclose(found, x.sum(0))
 """)
