@@ -10,7 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from . import dispatch, frameworks, state
-from .errors import OpError, ParamError
+from .dtypes import WEAK
+from .errors import OpError, ParamError, blame
 from .fields import Field
 from .formulas import Formula, Formulas, Gradient
 from .kernels import BACKENDS, DTypeRule, Implementation, Loader, ShapeRule, loaded
@@ -190,10 +191,16 @@ class Operator(_Declared):
 
 
 class Composite(_Declared):
-    """A function written in other operators."""
+    """A function written in other operators. `arrays` names the arguments that are arrays."""
+
+    def __init__(self, name: str, *, arrays: Sequence[str] = (), **declared: Any) -> None:
+        super().__init__(name, **declared)
+        self.arrays = arrays
+        self.function: Callable[..., Any]
 
     def wraps(self, body: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
         state.generated_modules.add(body.__module__)
+        names = body.__code__.co_varnames[: body.__code__.co_argcount]
 
         @functools.wraps(body)
         def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
@@ -201,6 +208,8 @@ class Composite(_Declared):
                 return frameworks.call_in_dynamo(self, "replay", (args, kwargs))
             self.warn_if_deprecated()
             try:
+                if list in map(type, args) or kwargs:
+                    args, kwargs = self._without_lists(names, args, kwargs)
                 if dispatch.any_symbolic(args, kwargs):
                     with state.expanding(self.name):
                         return body(*args, **kwargs)
@@ -208,7 +217,11 @@ class Composite(_Declared):
             except OpError as error:
                 error._within(self.name)
                 raise
-            return np.asarray(result) if isinstance(result, np.generic) else result
+            except Exception as error:
+                raise blame(self.name, error)  # noqa: B904
+            if type(result) in WEAK and not any(map(dispatch.is_array, (*args, *kwargs.values()))):
+                return np.asarray(result)
+            return _without_scalars(result)
 
         # torch.compile keeps its few graphs on the code object, so each operator needs its own.
         assert isinstance(function, FunctionType)
@@ -216,8 +229,33 @@ class Composite(_Declared):
         self.function = function
         return function
 
+    def _without_lists(
+        self, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Any, Any]:
+        """Make arrays of lists of numbers, which `+` and `*` in the body would join and repeat."""
+
+        def converted(name: str, value: Any) -> Any:
+            numbers = type(value) is list and name in self.arrays and _holds_numbers(value)
+            return dispatch.as_numpy(self.name, name, value) if numbers else value
+
+        positional = (*map(converted, names, args), *args[len(names) :])
+        return positional, {name: converted(name, value) for name, value in kwargs.items()}
+
     def replay(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self.function(*args, **kwargs)
+
+
+def _holds_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_holds_numbers, value))
+    return type(value) in WEAK or isinstance(value, np.generic)
+
+
+def _without_scalars(result: Any) -> Any:
+    """Make 0-d arrays of the scalars that NumPy's own arithmetic gives."""
+    if isinstance(result, tuple) and any(isinstance(item, np.generic) for item in result):
+        return getattr(result, "_make", tuple)(map(_without_scalars, result))
+    return np.asarray(result) if isinstance(result, np.generic) else result
 
 
 def operator_of(function: object) -> Operator | None:

@@ -32,7 +32,7 @@ from .source import (
 def rules(op: Operator, formula_functions: Sequence[str], spell: Spell) -> list[Expression]:
     """`formula_functions` has the name of each formula's function, or "None"."""
     if op.raw:
-        return [string(op.name), *_fields(op, spell), *_deprecation(op)]
+        return [string(op.name), *_raw_arrays(op), *_fields(op, spell), *_deprecation(op)]
     inputs = (
         "*" * each.variadic + each.name + "?" * (each.default == "None") for each in op.inputs
     )
@@ -52,6 +52,12 @@ def callables(op: Operator) -> Iterator[SpecCallable | ImportedCallable]:
     for rule in (*(kernel.function for kernel in op.kernels), op.shape, *out_dtypes):
         if isinstance(rule, SpecCallable | ImportedCallable):
             yield rule
+
+
+def _raw_arrays(op: Operator) -> list[Expression]:
+    plain = (each for each in op.inputs if not (each.variadic or each.typestr or each.default))
+    names = [] if op.dialect else [each.name for each in plain]
+    return [after("arrays=", strings(names))] if names else []
 
 
 def _fields(op: Operator, spell: Spell) -> list[Expression]:

@@ -51,6 +51,9 @@ decl_opr("Old", inputs=["x"], kernel=lambda x: x + 1, deprecated="use new")
 decl_opr("RowMean", inputs=["x"], kernel=lambda x, *, xp: xp.sum(x, axis=-1) / x.shape[-1])
 decl_opr("Compare", inputs=["a", "b"], kernel=lambda a, b, *, xp: a if a.shape == b.shape else b)
 decl_raw_opr("outer_call", inputs=["x"], body=["output = bias(x, np_ones(x))"])
+decl_raw_opr("plus", inputs=["a", "b"], body=["output = a + b"])
+decl_raw_opr("around", inputs=["x"], returns=["low", "high"], body=["output = x - 1, x + 1"])
+decl_raw_opr("joined", inputs=["parts"], body=["output = concat(parts)"])
 decl_opr("NpOnes", inputs=["x"], kernel=lambda x: np.ones(99))
 """
 
@@ -305,3 +308,17 @@ def test_a_tensor_copies_its_data_and_shows_it_read_only():
     assert tensor.numpy().tolist() == [1, 1]
     assert not tensor.numpy().flags.writeable
     assert repr(pickle.loads(pickle.dumps(tensor))) == "Tensor([1., 1.])"
+
+
+def test_a_raw_body_gets_arrays_for_lists_and_gives_arrays(lib):
+    assert lib.plus([1, 2], [3, 4]).tolist() == lib.plus(b=[3, 4], a=[1, 2]).tolist() == [4, 6]
+    assert lib.plus(np.ones(1, np.float32), 2.0).dtype == np.float32
+    for result in (lib.plus(1.0, 2.0), *lib.around(np.array(1.0))):
+        assert type(result) is np.ndarray
+    assert lib.joined([np.ones(1), np.zeros(2)]).tolist() == [1, 0, 0]
+
+
+def test_numpys_own_error_in_a_raw_body_names_the_operator(lib):
+    with pytest.raises(ValueError, match="^plus: operands could not be broadcast") as caught:
+        lib.plus(np.ones(2), np.ones(3))
+    assert isinstance(caught.value, rt.OpError)

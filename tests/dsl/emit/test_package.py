@@ -246,8 +246,8 @@ decl_raw_opr('pair', inputs=['x'], returns=['a', 'b'], body=['output = x'])
 decl_raw_opr('some', inputs=['x'], returns=['*parts'], body=['output = x'])
 """)
     assert [type(each) for each in lib.pair([X[0], X])] == [np.ndarray] * 2
-    assert lib.some([1, 2, 3]) == (1, 2, 3)
-    for function, output in [(lib.pair, X), (lib.pair, [1, 2, 3]), (lib.some, X)]:
+    assert [each.shape for each in lib.some([X[0], X])] == [X[0].shape, X.shape]
+    for function, output in [(lib.pair, X), (lib.pair, [X, X, X]), (lib.some, X)]:
         with pytest.raises(rt.OpError, match=f"{function.__name__}: its body must give"):
             function(output)
 
