@@ -47,8 +47,8 @@ class Array:
     """A handle on a value. A write points the handle at a new value."""
 
     _value: Value | None = None
-    _base: Array | None = None
-    _views: weakref.WeakValueDictionary[int, Array] | None = None
+    _is_view = False
+    _family: weakref.WeakValueDictionary[int, Array] | None = None  # a base and its views
     _frozen: str | None = None  # what this is, if it must not be written to
     _taped = False
 
@@ -72,20 +72,15 @@ class Array:
         return view
 
     def _become_view_of(self, source: Array) -> None:
-        self._base = base = source._root
-        self._frozen = source._frozen
-        if base._views is None:
-            base._views = weakref.WeakValueDictionary()
-        base._views[id(self)] = self
-
-    @property
-    def _root(self) -> Array:
-        return self if self._base is None else self._base
+        if source._family is None:
+            source._family = weakref.WeakValueDictionary()
+            source._family[id(source)] = source
+        source._family[id(self)] = self
+        self._family, self._is_view, self._frozen = source._family, True, source._frozen
 
     def _relatives(self) -> list[Array]:
         """The other live handles that a write to this one would change."""
-        root = self._root
-        return [other for other in (root, *(root._views or {}).values()) if other is not self]
+        return [other for other in (self._family or {}).values() if other is not self]
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -212,7 +207,6 @@ class ArrayBackend(dispatch.Backend, ABC):
             return peer._constant(dispatch.as_numpy(op.name, label, value))
 
         arguments = [None if x is None else lift(x, "an input")._view() for x in operands]
-        roots = [None if argument is None else argument._root for argument in arguments]
         for argument in arguments:
             if argument is not None:
                 argument._frozen = "an input of the kernel"
@@ -225,13 +219,14 @@ class ArrayBackend(dispatch.Backend, ABC):
             raise blame(op.name, error)  # noqa: B904
         results = [lift(item, "its kernel's result") for item in rules.split_results(op, returned)]
         rules.check_results(op, [result._type for result in results], expected, given, fields)
-        taken = {id(root) for root in roots}
+        viewed = arguments[0]._family if op.view and arguments[0] is not None else None
+        taken = set()
         for index, result in enumerate(results):
-            if op.view and result._root is roots[0]:
+            if viewed is not None and result._family is viewed:
                 result._frozen = getattr(operands[0], "_frozen", None)
-            elif id(result._root) in taken or result._base is not None:
+            elif result._is_view or id(result) in taken:
                 results[index] = self.own(result)
-            taken.add(id(result._root))
+            taken.add(id(result))
             if not op.carries_gradient(index):
                 results[index] = self.own(results[index].detach())  # type: ignore[attr-defined]
         return results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,11 +16,13 @@ from .array import Array
 from .eager import read_only
 from .errors import GradError, ShapeError
 from .formulas import Formulas, Needs, fit, placeholder
-from .graph import GraphNode, Var, graph_of
-from .markers import NO_BROADCAST, expect_shape
+from .graph import INPUT, GraphNode, Var, graph_of
+from .markers import expect_shape
 from .node import Node, Value, ancestors
 from .state import changed, state
 from .tensor import Leaf, Record, Saved, Tensor, wrap
+
+_accumulating = threading.Lock()
 
 
 class Pass(ABC):
@@ -46,6 +49,10 @@ class Pass(ABC):
 
     @abstractmethod
     def lift(self, array: np.ndarray[Any, Any]) -> Any: ...
+
+    def is_severed(self, wanted: Collection[Value]) -> bool:
+        """Whether zeros would be wrong for a target that no gradient left."""
+        return self.target._value is None and self.target._severed
 
     @abstractmethod
     def release(self, gradient: Any) -> Any:
@@ -173,8 +180,8 @@ class Pass(ABC):
 
     def fit(self, node: Node, position: int, edge: Value, gradient: Any) -> Any:
         op = node.op
-        unbroadcast = op.elementwise and edge.node.op is NO_BROADCAST
-        return fit(op, position, self.accept(op.name, gradient), self.like(edge), not unbroadcast)
+        broadcast = position not in getattr(node, "unbroadcast", ())
+        return fit(op, position, self.accept(op.name, gradient), self.like(edge), broadcast)
 
 
 def _saved(node: Node, position: int, with_data: bool) -> Saved | None:
@@ -193,7 +200,7 @@ def _saved(node: Node, position: int, with_data: bool) -> Saved | None:
 def _calculate(node: Any, calls: Sequence[Any], gradient: Any) -> list[Any] | None:
     """Each operand's edge and gradient; None if a value is stale, or a gradient does not fit."""
     scope: dict[Any, Any] = {None: gradient, **node.fields}
-    for position, (data, counter, version) in node.saved.items():
+    for position, (data, counter, version, _) in node.saved.items():
         if counter[0] == version:
             scope[position] = data
     found = []
@@ -272,7 +279,7 @@ class _TensorPass(Pass):
         tensor._frozen = "a value saved for a gradient"
         output = position - len(node.inputs)
         if output < 0:
-            tensor._value = node.inputs[position]
+            tensor._value = saved[3]
         elif dtypes.is_inexact(tensor.dtype) and node.op.carries_gradient(output):
             tensor._value = Value(node, output)
         return tensor
@@ -300,6 +307,13 @@ class _GraphPass(Pass):
 
     def lift(self, array: np.ndarray[Any, Any]) -> Any:
         return self.target.graph.constant(array)
+
+    def is_severed(self, wanted: Collection[Value]) -> bool:
+        """Whether `no_grad` cut the target off from every input, and from a wanted value."""
+        root = [self.target._value.node]
+        recorded = ancestors(root, self.edges_of)
+        lost = set(ancestors(root, attrgetter("possible_edges"))).difference(recorded)
+        return all(n.op is not INPUT for n in recorded) and any(v.node in lost for v in wanted)
 
     def release(self, gradient: Any) -> Any:
         return gradient._alias()
@@ -360,12 +374,12 @@ def grad(target: Any, wrt: Any, *, dout: Any = None, create_graph: bool = False)
             raise GradError("grad", "wrt does not require a gradient; make it with requires_grad")
     if isinstance(target, Var):
         walk: Pass = _GraphPass(target)
-    elif target._value is None and target._severed:
-        raise _refuse_unrecorded("grad")
     else:
         walk = _TensorPass(target) if create_graph else _NumPyPass(target)
     values = [array._value for array in wrt]
     found = walk.run(dout, set(values))
+    if not found and walk.is_severed(values):
+        raise _refuse_unrecorded("grad")
     with changed(recording=walk.records):
         return [walk.release(found[v] if v in found else walk.zeros(v)) for v in values]
 
@@ -388,8 +402,9 @@ def backward(target: Tensor, dout: Any) -> None:
     if target._value is None:
         raise _refuse_unrecorded("backward")
     walk = _NumPyPass(target)
-    for value, gradient in walk.run(dout, None).items():
-        leaf = value.node
-        assert isinstance(leaf, Leaf)
-        total = gradient if leaf.grad is None else walk.add(leaf.grad._data, gradient)
-        leaf.grad = walk.release(total)
+    found = walk.run(dout, None)
+    with _accumulating:  # NumPy lets another thread in between the read and the write
+        for (leaf, _), gradient in found.items():
+            assert isinstance(leaf, Leaf)
+            total = gradient if leaf.grad is None else walk.add(leaf.grad._data, gradient)
+            leaf.grad = walk.release(total)

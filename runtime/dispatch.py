@@ -13,7 +13,7 @@ import numpy as np
 
 from . import dtypes, frameworks, rules
 from .dtypes import WEAK, DType
-from .errors import DTypeError, ParamError, ShapeError, blame
+from .errors import DTypeError, OpError, ParamError, ShapeError, blame
 from .shapes import ArrayType, may_equal
 from .state import state
 
@@ -84,7 +84,7 @@ def backend_of(value: object) -> Backend | None:
 def _find_backend(value: object) -> Backend | None:
     if value is None or type(value) in WEAK:
         return None
-    for kind, backend in backends.items():
+    for kind, backend in tuple(backends.items()):  # another thread may be adding one
         if isinstance(value, kind):
             return backend
     return frameworks.backend_of(value)
@@ -139,6 +139,8 @@ def apply(op: Operator, inputs: Sequence[Any], fields: dict[str, Any]) -> tuple[
     if op.side_effect and peer is None and state.tracing is not None:
         # Run now, it would happen once, and not at each call of the compiled function.
         return state.tracing._apply(op, inputs, fields)
+    if op.side_effect and peer is None and frameworks.torch_is_compiling():
+        raise OpError(op.name, "has a side effect, which PyTorch can keep only for a tensor input")
     results = tuple(backend.run(op, prepare(op, backend, peer, inputs), fields))
     if unbroadcastable and op.elementwise:
         from .utility import refuse_broadcast

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from . import dispatch, utility
+from . import dispatch, dtypes, utility
 from .array import Array
 from .autodiff import grad
 from .errors import GradError, ParamError
 from .graph import Var
+from .node import ancestors
 from .state import changed, state
-from .tensor import Tensor
+from .tensor import Leaf, Tensor
 
 _NAME = "GradOperation"
 
@@ -24,7 +25,8 @@ class GradOperation:
 
     ``wrt`` holds positions or names of arguments. Empty means the first; ``["*"]`` means all, and
     always gives a tuple. ``return_value`` puts the value of ``fn`` first in a flat tuple.
-    ``dout_parameter`` adds the gradient of the output as a last argument.
+    ``dout_parameter`` adds the gradient of the output as a last argument; if ``fn`` returns a
+    tuple, that is a tuple too.
 
     It gives arrays for arrays and numbers, tensors for tensors, and vars for vars.
     """
@@ -67,7 +69,7 @@ class GradOperation:
         keys = [self._key(item, bound) for item in (every if self._wrt == ["*"] else self._wrt)]
         if self._wrt == ["*"]:
             keys = [key for key in arguments if key in keys]
-        _, peer = dispatch.choose(_NAME, [*arguments.values(), dout])
+        _, peer = dispatch.choose(_NAME, [*arguments.values(), *_items(dout)])
         if peer is None and state.tracing is not None:
             peer = state.tracing.constant(0)  # the function may close over traced values
         if peer is not None and not isinstance(peer, Array):
@@ -79,14 +81,16 @@ class GradOperation:
                 arguments[key] = _variable(key, arguments[key], peer)
             positional = [arguments[position] for position in range(len(bound.args))]
             value = self._fn(*positional, **{name: arguments[name] for name in bound.kwargs})
-            if isinstance(value, tuple | list):
-                raise GradError(_NAME, f"the function must return one array, got {len(value)}")
             wrt = [arguments[key] for key in keys]
-            if not isinstance(value, Array):
-                value = wrt[0]._constant(dispatch.as_numpy(_NAME, "the function's result", value))
-            results = grad(value, wrt, dout=dout, create_graph=keeps_history)
+            values = [_lifted(item, wrt[0]) for item in _items(value)]
+            if isinstance(value, tuple | list):
+                results = grad(_weighted(values, dout), wrt, create_graph=keeps_history)
+            else:
+                results = grad(values[0], wrt, dout=dout, create_graph=keeps_history)
         if self._return_value:
-            results.insert(0, value if keeps_history else value.detach())
+            results = values + results
+        if not (keeps_history and _depend_on_outside(results, wrt)):
+            results = [result.detach() if result._value else result for result in results]
         if peer is None and not keeps_history:
             results = [np.array(result.numpy()) for result in results]
         return tuple(results) if self._always_tuple or len(results) > 1 else results[0]
@@ -104,10 +108,43 @@ class GradOperation:
         raise ParamError(_NAME, f"wrt names {item!r}, but the arguments are {', '.join(names)}")
 
 
+def _items(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, tuple | list) else [value]
+
+
+def _lifted(value: Any, peer: Array) -> Array:
+    if isinstance(value, Array):
+        return value
+    return peer._constant(dispatch.as_numpy(_NAME, "the function's result", value))
+
+
+def _weighted(values: list[Array], douts: Any) -> Any:
+    """One target that stands for several results and their gradients."""
+    if not (isinstance(douts, tuple | list) and len(douts) == len(values)):
+        problem = f"the function gave {len(values)} results, so it needs a tuple as dout"
+        raise GradError(_NAME, f"{problem}, with one gradient for each")
+    floating = [i for i, value in enumerate(values) if dtypes.is_inexact(value.dtype)]
+    return utility.virtual_loss([values[i] for i in floating], [douts[i] for i in floating])
+
+
+def _depend_on_outside(results: list[Array], variables: list[Array]) -> bool:
+    """Whether anyone could want their history. Kept in vain, it would grow with each step."""
+    nodes = [array._value.node for array in results if array._value]
+    own = {array._value.node for array in variables if array._value}
+    return isinstance(variables[0], Var) or any(
+        isinstance(node, Leaf) and node not in own for node in ancestors(nodes)
+    )
+
+
 def _variable(key: int | str, value: Any, peer: Array | None) -> Array:
     """A value of its own, so that passing one array twice gives two partial derivatives."""
     if type(value) in (int, bool):
         value = float(value)
+    if not isinstance(value, Array):
+        value = dispatch.as_numpy(_NAME, f"the argument {key!r}", value)
+    if dtypes.kind(value.dtype) != "f":
+        problem = f"the argument {key!r} has dtype {value.dtype}, which has no gradient"
+        raise GradError(_NAME, problem)
     if isinstance(value, Tensor) and value.requires_grad:
         variable: Array = utility.identity(value)
     elif isinstance(peer, Var):

@@ -35,8 +35,7 @@ class GradTester:
         rtol: float = 1e-4,
         atol: float = 1e-8,
     ) -> None:
-        if len(args) != len(argnames):
-            raise ParamError(_NAME, f"got {len(args)} args but {len(argnames)} argnames")
+        _check_names("argnames", argnames, len(args))
         self._fn, self._gfn = fn, gfn
         self._args = [_widened(arg) for arg in args]
         self._argnames, self._outnames = argnames, outnames
@@ -51,6 +50,9 @@ class GradTester:
         several = isinstance(returned, tuple | list)
         outputs = _arrays(returned)
         names = self._outnames or [f"out{i}" if several else "out" for i in range(len(outputs))]
+        _check_names("outnames", names, len(outputs))
+        if any(array.dtype.kind == "c" for array in (*self._args, *outputs)):
+            raise GradError(_NAME, "gradients of complex values are not supported")
         floating = [i for i, arg in enumerate(self._args) if arg.dtype.kind == "f"]
         if not floating:
             raise GradError(_NAME, "no argument is a real floating value")
@@ -93,6 +95,8 @@ class GradTester:
                 raise GradError(_NAME, f"gfn gave {len(grads)} gradients for {len(arguments)} args")
             for rank, position in enumerate(floating):
                 found = grads[position if len(grads) == len(arguments) else rank]
+                if found.dtype.hasobject and found.tolist() is None:  # no gradient
+                    continue
                 if found.shape != (wanted := arguments[position].shape):
                     name = self._argnames[position]
                     raise GradError(_NAME, f"the gradient of {name} is {found.shape}, not {wanted}")
@@ -125,6 +129,12 @@ class GradTester:
             ((a - b) / (high - low), rounding * np.maximum(abs(a), abs(b)))
             for a, b in zip(above, below, strict=True)
         ]
+
+
+def _check_names(what: str, names: Sequence[str], count: int) -> None:
+    """With too few names, or one twice, the report would leave a derivative out."""
+    if not len(set(names)) == len(names) == count:
+        raise ParamError(_NAME, f"{what} must be {count} different names, got {names!r}")
 
 
 def _steps(value: float) -> list[float]:

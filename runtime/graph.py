@@ -33,7 +33,7 @@ CONSTANT = Operator("constant")
 class GraphNode(Node):
     """A node whose inputs are all its operands; None is an optional one that is absent."""
 
-    __slots__ = ("label", "origin", "recorded")
+    __slots__ = ("label", "origin", "recorded", "unbroadcast")
 
     def __init__(
         self,
@@ -46,19 +46,22 @@ class GraphNode(Node):
         self.origin: Origin = origin()
         self.label = state.label
         self.recorded = state.recording
+        self.unbroadcast: Sequence[int] = ()  # the operands that are held to the result's shape
 
     @property
     def edges(self) -> Sequence[Value | None]:
         """For each operand, the value that a gradient would pass back to."""
+        return self.possible_edges if self.recorded else [None] * len(self.inputs)
+
+    @property
+    def possible_edges(self) -> Sequence[Value | None]:
+        """What `edges` would be if `no_grad` had not been in force."""
         flows = self.op.gradient.flows
         return [
             value
-            if self.recorded
-            and value is not None
-            and dtypes.is_inexact(value.type.dtype)
-            and flows(position, self.fields)
+            if value is not None and dtypes.is_inexact(value.type.dtype) and flows(i, self.fields)
             else None
-            for position, value in enumerate(self.inputs)
+            for i, value in enumerate(self.inputs)
         ]
 
 
@@ -266,10 +269,8 @@ class _GraphBackend(ArrayBackend):
             if destination._frozen:
                 raise ParamError(op.name, f"cannot write to {destination._frozen}")
             if destination._relatives():
-                what = (
-                    "has a live view, which" if destination._base is None else "is a view: its base"
-                )
-                raise OpError(op.name, f"the traced destination {what} would miss the write")
+                problem = "a live view or base of the traced destination would miss the write"
+                raise OpError(op.name, problem)
         return inputs
 
     def store(self, op: Operator, destination: Var, result: Any) -> None:

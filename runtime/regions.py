@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import dispatch, dtypes, eager
 from .array import Array, ArrayBackend
 from .errors import DTypeError, GradError
-from .formulas import Gradient, Needs
+from .formulas import Gradient, Needs, placeholder
 from .markers import passing
 from .operator import Operator
 from .state import changed, no_grad, state
-from .tensor import Tensor
+from .tensor import Tensor, wrap
 
 
 class _Region(Gradient):
@@ -42,7 +42,7 @@ class _Region(Gradient):
         given = [None if gradient is None else walk.release(gradient) for gradient in grads]
         try:
             with changed(origin=None):
-                returned = holder[0](inputs, given)
+                returned = holder[0](*given)
         except BaseException:
             holder.clear()
             raise
@@ -55,7 +55,7 @@ class _Region(Gradient):
                 found[index] = walk.exact(name, what, found[index], like, where)
                 # A copy, since the callback may keep what it returned and write to it later.
                 found[index] = walk.accept(name, walk.release(found[index]))
-                if walk.records and not fields["twice"]:
+                if walk.records:
                     sources = [*inputs, *(gradient for gradient in grads if gradient is not None)]
                     _link(_barrier(name), [found[index], *sources], {}, [found[index]])
         return [None] * len(grads) + found
@@ -87,21 +87,21 @@ def _link(op: Operator, operands: list[Any], fields: dict[str, Any], results: li
     backend.link(op, operands, fields, results)
 
 
-def attach_gradient(
+def _attach(
     name: str,
     inputs: Sequence[Array],
-    outputs: Sequence[Array],
-    callback: Callable[[list[Any], list[Any]], Any],
-    *,
-    twice: bool = False,
+    inner: Sequence[Array],
+    outputs: list[Any],
+    callback: Callable[..., Any],
 ) -> None:
-    """Make `outputs` the results of one node, whose gradient is `callback(inputs, grads)`.
-
-    `twice` vouches that the callback computes from its arguments alone, with operators.
-    """
+    """Make `outputs`, which hold the values of `inner`, the results of one node."""
     if outputs:
-        fields = {"results": len(outputs), "callback": [callback], "twice": twice}
-        _link(_region(name), [*outputs, *inputs], fields, list(outputs))
+        # Of an inner tensor, the node must notice a write, but keep neither data nor history.
+        saved = [
+            wrap(placeholder(*y._type), y._counter) if isinstance(y, Tensor) else y for y in inner
+        ]
+        fields = {"results": len(outputs), "callback": [callback]}
+        _link(_region(name), [*saved, *inputs], fields, outputs)
 
 
 _TAPE = passing("tape", ["x"], marker=True)
@@ -134,7 +134,7 @@ def tape_together(taped_inputs: Any, taped_outputs: Any, callback: Callable[...,
                 raise GradError("tape_together", f"{what} {index} is not a direct result of tape()")
     if len(set(map(id, outputs)) - set(map(id, inputs))) < len(outputs):
         raise GradError("tape_together", "each output needs a tape() of its own")
-    attach_gradient("tape_together", inputs, outputs, lambda _, grads: callback(*grads))
+    _attach("tape_together", inputs, outputs, outputs, callback)
     for output in outputs:
         output._taped = False
 
@@ -162,9 +162,9 @@ class Function:
             raise DTypeError(
                 name, f"{backend.name} would not use its gradient; declare an operator"
             )
-        for arg in args:
-            if isinstance(arg, list | tuple) and any(_differentiable(item) for item in arg):
-                raise GradError(name, "no gradient would reach a tensor in a list; pass it alone")
+        if state.recording and any(map(_needs_gradient, _nested(args))):
+            problem = "no gradient would reach a tensor in a list or dict; pass it alone"
+            raise GradError(name, problem)
         instance = cls()
         arguments = [tape(arg) if isinstance(arg, Array) else arg for arg in args]
         inputs = {
@@ -179,10 +179,15 @@ class Function:
         places = [i for i, result in enumerate(results) if isinstance(result, Array)]
         if not (inputs and places):
             return returned
-        kept = [(k, v, v._counter[0]) for k, v in vars(instance).items() if isinstance(v, Tensor)]
+        kept = [
+            (attribute, item, item._counter[0])
+            for attribute, value in vars(instance).items()
+            for item in (value, *_nested([value]))
+            if isinstance(item, Tensor)
+        ]
         count = len(results)
 
-        def callback(_: list[Any], grads: list[Any]) -> list[Any]:
+        def callback(*grads: Any) -> list[Any]:
             for attribute, tensor, version in kept:
                 if tensor._counter[0] != version:
                     raise GradError(name, f"self.{attribute} was modified in place after the call")
@@ -193,13 +198,27 @@ class Function:
                 raise GradError(name, f"grad() gave {len(found)} values for {len(args)} arguments")
             return [found[index] for index in inputs]
 
-        for index in places:
-            results[index] = tape(results[index])
-            results[index]._frozen = None
-        attach_gradient(name, list(inputs.values()), [results[i] for i in places], callback)
-        return tuple(results) if several else results[0]
+        # The caller gets results of its own, and so can write to them whatever `execute` kept.
+        assert isinstance(backend, ArrayBackend)
+        inner = [results[index] for index in places]
+        outputs = list(map(backend.own, inner))
+        _attach(name, list(inputs.values()), inner, outputs, callback)
+        for index, output in zip(places, outputs, strict=True):
+            results[index] = output
+        return getattr(returned, "_make", tuple)(results) if several else results[0]
 
 
-def _differentiable(value: object) -> bool:
-    recorded = isinstance(value, Array) and value._value is not None and state.recording
-    return recorded and isinstance(value, Array) and dtypes.is_inexact(value.dtype)
+def _nested(values: Iterable[Any]) -> Iterator[Array]:
+    """The tensors and vars that lie inside the lists, tuples and dicts among `values`."""
+    stack, seen = list(values), set()
+    while stack:
+        group = stack.pop()
+        if isinstance(group, list | tuple | dict) and id(group) not in seen:
+            seen.add(id(group))
+            items = group.values() if isinstance(group, dict) else group
+            yield from (item for item in items if isinstance(item, Array))
+            stack += items
+
+
+def _needs_gradient(value: Array) -> bool:
+    return value._value is not None and dtypes.is_inexact(value.dtype)

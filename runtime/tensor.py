@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
 from . import dispatch, dtypes, eager
 from .array import Array, ArrayBackend
 from .eager import NDArray
-from .errors import GradError, ParamError, ShapeError
+from .errors import GradError, OpError, ParamError, ShapeError
 from .formulas import placeholder
+from .graph import infer
 from .node import Node, Value
 from .operator import Operator
 from .shapes import ArrayType
@@ -27,8 +28,9 @@ class Leaf(Node):
     grad: Tensor | None
 
 
-# Data kept for the backward pass, with its tensor's count of writes and that count back then.
-Saved: TypeAlias = tuple[NDArray, list[int], int]
+# Data kept for the backward pass, its tensor's count of writes, and that count back then. Last is
+# an operand's history: a second derivative passes through even an operand that has no first.
+Saved: TypeAlias = tuple[NDArray, list[int], int, Value | None]
 
 
 class Record(Node):
@@ -173,6 +175,26 @@ class Tensor(Array):
         return f"Tensor({text}{dtype}{', requires_grad=True' * self.requires_grad})"
 
 
+def refuse_loss_value(*args: object, **fields: object) -> NoReturn:
+    raise OpError("virtual_loss", "has no value to read or compile; only take its gradient")
+
+
+class Valueless(Tensor):
+    """A virtual loss, or what is computed from one: it has a history, but no data."""
+
+    _data = property(refuse_loss_value)
+
+    def __init__(self, type: ArrayType) -> None:
+        self._declared = type
+
+    @property
+    def _type(self) -> ArrayType:
+        return self._declared
+
+    def __repr__(self) -> str:
+        return "<virtual loss>"
+
+
 def wrap(data: NDArray, counter: list[int] | None = None) -> Tensor:
     """A tensor that takes over `data`."""
     tensor = object.__new__(Tensor)
@@ -197,10 +219,10 @@ def save(reads: Mapping[int, bool], values: Sequence[Any]) -> dict[int, Saved]:
         value = values[position]
         if with_data and isinstance(value, Tensor):
             counter = value._writes or value._counter
-            saved[position] = value._data, counter, counter[0]
+            saved[position] = value._data, counter, counter[0], value._value
         elif value is not None:  # nothing counts the writes to a NumPy array, so it is copied
             data = value.copy() if with_data else placeholder(value.shape, value.dtype)
-            saved[position] = data, [0], 0
+            saved[position] = data, [0], 0, None
     return saved
 
 
@@ -233,6 +255,10 @@ class _TensorBackend(ArrayBackend):
     def run(self, op: Operator, operands: Sequence[Any], fields: dict[str, Any]) -> Sequence[Any]:
         if op.inlined:
             return self.inline(op, operands, fields)
+        if Valueless in map(type, operands) and not op.side_effect:
+            results = list(map(Valueless, infer(op, dispatch.types_of(operands), fields)))
+            self.link(op, operands, fields, results)
+            return results
         return results_of(
             op, operands, fields, eager.run(op, list(map(_data_of, operands)), fields)
         )
@@ -274,8 +300,8 @@ class _TensorBackend(ArrayBackend):
             problem = "out= cannot be used with a tensor that requires a gradient"
         elif not tensors:
             problem = "a NumPy array cannot take a result that requires a gradient"
-        elif relatives:
-            what = "a base that has live views" if tensors[0]._base is None else "a view"
+        elif relatives or tensors[0]._is_view:
+            what = "a view" if tensors[0]._is_view else "a base that has live views"
             problem = f"cannot write to {what} while gradients are recorded"
         elif tensors[0]._leaf is not None:
             problem = "cannot write to a leaf tensor that requires a gradient"

@@ -7,23 +7,25 @@ import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from . import dispatch, dtypes, eager, tensor
 from .array import ArrayBackend
 from .eager import NDArray
-from .errors import DTypeError, GradError, OpError, ParamError, ShapeError, UnequalError
+from .errors import DTypeError, GradError, ParamError, ShapeError, UnequalError
 from .fields import Field
 from .formulas import Gradient, Needs
-from .graph import Var
+from .graph import GraphNode, Var
 from .kernels import loaded
 from .markers import NO_BROADCAST, PassBack, expect_shape, merge_shapes, passing
 from .node import Value
 from .operator import Operator
 from .shapes import ArrayType, Shape, broadcast, may_equal, unguarded
 from .state import changed, state, warn
+from .tensor import Valueless
+from .tensor import refuse_loss_value as refuse_loss_value
 
 BINDINGS: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {}
 
@@ -226,12 +228,18 @@ def refuse_broadcast(
     op: Operator, inputs: Sequence[Any], results: Sequence[Any]
 ) -> tuple[Any, ...]:
     """Hold an element-wise operator's results to the shape of each marked input."""
-    for position, value in enumerate(inputs):
-        if id(value) in dispatch.unbroadcastable:
-            where = f"{op.label(position)}, which mark_no_broadcast_elemwise forbids to broadcast,"
-            results = [expect_shape(r, value, op.name, "the result", where) for r in results]
-    # The check made each var a view of one that nobody else holds.
-    return tuple(result._alias() if isinstance(result, Var) else result for result in results)
+    marked = [i for i, value in enumerate(inputs) if id(value) in dispatch.unbroadcastable]
+    if marked and isinstance(results[0], Var) and not op.inlined:
+        node = results[0]._value.node
+        assert isinstance(node, GraphNode)
+        node.unbroadcast = marked
+    for position in marked:
+        where = f"{op.label(position)}, which mark_no_broadcast_elemwise forbids to broadcast,"
+        for result in results:
+            checked = expect_shape(result, inputs[position], op.name, "the result", where)
+            if isinstance(result, Var):
+                result._value = checked._value
+    return tuple(results)
 
 
 class _Replaced(Gradient):
@@ -298,10 +306,6 @@ class _Given(Gradient):
         return [grads[0] * values[count + i] if n else None for i, n in enumerate(needs)]
 
 
-def refuse_loss_value(*args: object, **fields: object) -> NoReturn:
-    raise OpError("virtual_loss", "has no value to read or compile; only take its gradient")
-
-
 VIRTUAL_LOSS = Operator(
     "virtual_loss",
     ["*values"],
@@ -310,20 +314,6 @@ VIRTUAL_LOSS = Operator(
     out_dtype=(lambda: lambda *given, count: dtypes.promote(given[:count]),),
     formulas=_Given(),
 )
-
-
-class _Valueless(tensor.Tensor):
-    _data = property(refuse_loss_value)
-
-    def __init__(self, dtype: dtypes.DType) -> None:
-        self._dtype = dtype
-
-    @property
-    def _type(self) -> ArrayType:
-        return ArrayType((), self._dtype)
-
-    def __repr__(self) -> str:
-        return "<virtual loss>"
 
 
 @_binding
@@ -343,6 +333,6 @@ def virtual_loss(ys: Any, y_grads: Any) -> Any:
         )
     if isinstance(peer, Var):
         return _apply(VIRTUAL_LOSS, *operands, count=count)
-    loss = _Valueless(dtypes.promote(y.dtype for y in operands[:count]))
+    loss = Valueless(ArrayType((), dtypes.promote(y.dtype for y in operands[:count])))
     tensor.BACKEND.link(VIRTUAL_LOSS, operands, {"count": count}, [loss])
     return loss

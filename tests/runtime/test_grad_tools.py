@@ -86,3 +86,40 @@ def test_the_tester_takes_a_grad_operation_and_values_near_zero():
     entry = rt.GradTester(shifted, gradient, [np.array([0, 1e-14])], ["x"]).compare()["dout/dx"]
     assert entry["match"]
     np.testing.assert_allclose(entry["difference"], np.eye(2), atol=1e-6)
+
+
+def test_grad_operation_keeps_a_history_only_for_tensors_that_require_one():
+    gradient = rt.GradOperation(product, return_value=True)
+    plain, tracked = rt.Tensor(3.0), rt.Tensor(4.0, requires_grad=True)
+    assert not any(result.requires_grad for result in gradient(plain, plain))
+    assert not rt.GradOperation(ops.exp)(plain).requires_grad
+    assert [float(rt.grad(result, tracked)) for result in gradient(plain, tracked)] == [3, 1]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, rt.jit])
+def test_grad_operation_takes_a_dout_for_each_result(transform):
+    def several(x):
+        return x * x, x > 0, ops.sum(x)
+
+    gradient = transform(rt.GradOperation(several, dout_parameter=True))
+    x = np.array([1.0, 2.0])
+    assert gradient(x, (x, None, np.array(10.0))).tolist() == [12, 18]
+    with pytest.raises(rt.GradError, match="3 results"):
+        gradient(x, x)
+
+
+def test_the_tester_takes_none_for_no_gradient():
+    def gradient(x, y, dout):
+        return dout * y, None
+
+    report = rt.GradTester(product, gradient, [3.0, 4.0], ["x", "y"]).compare()
+    assert [entry["match"] for entry in report.values()] == [True, False]
+
+
+def test_the_tester_leaves_no_derivative_out():
+    with pytest.raises(rt.ParamError, match="argnames must be 2 different names"):
+        rt.GradTester(product, product, [3.0, 4.0], ["x", "x"])
+    with pytest.raises(rt.ParamError, match="outnames must be 2 different names"):
+        rt.GradTester(lambda x: (x, x), product, [3.0], ["x"], ["only"]).compare()
+    with pytest.raises(rt.GradError, match="complex"):
+        rt.GradTester(product, product, [3.0, 4j], ["x", "y"]).compare()

@@ -282,3 +282,31 @@ def test_memory_is_flat_over_training_steps_without_the_cycle_collector():
     finally:
         tracemalloc.stop()
         gc.enable()
+
+
+def test_a_second_derivative_passes_through_an_operand_that_has_no_first(lib, gradients):
+    def slope(a, b):
+        return rt.grad(ops.sum(lib.gate(a, b * b)), a, create_graph=True)
+
+    assert [g.tolist() for g in gradients(slope, [1.0, 2.0], [3.0, 4.0])] == [[0, 0], [6, 8]]
+
+
+def test_a_target_from_no_grad_raises_in_a_graph_too(gradients):
+    unrecorded = rt.no_grad()(ops.exp)
+    with pytest.raises(rt.GradError, match="no recorded history"):
+        gradients(lambda x: unrecorded(x) * 2, [0.0])
+    assert gradients(lambda x: unrecorded(x) * x, [0.0])[0] == 1
+    assert gradients(lambda x: unrecorded(x).detach(), [0.0])[0] == 0
+
+
+def test_backward_passes_in_several_threads_all_add_to_grad():
+    x = rt.Tensor(np.zeros(100_000), requires_grad=True)
+    total = ops.sum(x)
+    threads = [
+        threading.Thread(target=lambda: [total.backward() for _ in range(50)]) for _ in range(4)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (x.grad.numpy() == 200).all()

@@ -124,6 +124,7 @@ def test_writes_that_would_corrupt_a_gradient_are_refused():
         (lambda: ops.add(1, np.ones(2), out=x * 1), "out="),
         (lambda: ops.add_(x, 1), "leaf"),
         (lambda: ops.add_(view, 1), "a view"),
+        (lambda: ops.add_((x * 1)[:1], 1), "a view"),
         (lambda: ops.add_(base, 1), "live views"),
         (lambda: ops.add_(plain, x), "live views"),
         (lambda: ops.add_(plain_view, x[0]), "a view"),
@@ -156,10 +157,20 @@ def test_tracing_records_a_write_as_the_plain_operator():
     assert set(compiled.op_names) == {"add", "multiply"}
 
 
+def test_tracing_writes_to_a_view_whose_base_is_gone():
+    def function(x):
+        y = ops.reshape(x * 2, (2, 1))
+        y += 1
+        return y
+
+    assert values(rt.jit(function)(np.array([1.0, 2.0]))) == [[3], [5]]
+
+
 def test_tracing_refuses_a_write_that_something_would_miss():
     x = rt.Graph().input("x", (2,), "float64")
     y = x * 2
     view = y[:1]
-    for destination in (x, x[:1], y, view, np.zeros(2)):
+    orphan = (y * 2)[None]
+    for destination in (x, x[:1], y, view, orphan[0], np.zeros(2)):
         with pytest.raises(rt.OpError, match="^add: "):
             ops.add_(destination, x[0])

@@ -143,3 +143,51 @@ def test_a_callback_that_raises_is_released():
     with pytest.raises(rt.GradError, match="released"):
         y.backward()
     assert (x * 2).requires_grad
+
+
+def test_a_function_looks_inside_lists_and_dicts():
+    class Scale(rt.Function):
+        def execute(self, x, factors):
+            self.kept = {"factors": factors}
+            return x * factors["by"][0]
+
+        def grad(self, g):
+            return g * self.kept["factors"]["by"][0], None
+
+    x, factor = leaf(1.0), rt.Tensor(2.0)
+    with pytest.raises(rt.GradError, match="Scale: .*in a list or dict"):
+        Scale.apply(x, {"by": [leaf(2.0)]})
+    y = Scale.apply(x, {"by": [factor]})
+    assert float(rt.grad(y, x)) == 2
+    factor += 1
+    with pytest.raises(rt.GradError, match="Scale: self.kept was modified"):
+        rt.grad(y, x)
+
+
+def test_a_region_lets_go_of_what_its_inside_saved():
+    start = rt.tape(leaf([1.0, 2.0]))
+    inside = ops.exp(start)
+    data = weakref.ref(inside.numpy().base)
+    end = rt.tape(inside * 2)
+    rt.tape_together([start], [end], lambda g: g)
+    total = ops.sum(end)
+    del inside, end
+    assert data() is None and total.requires_grad
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, rt.jit])
+def test_the_result_of_a_function_can_be_written_to(transform):
+    class Exp(rt.Function):
+        def execute(self, x):
+            self.y = ops.exp(x)
+            return self.y
+
+        def grad(self, g):
+            return g * self.y
+
+    def function(x):
+        y = Exp.apply(x)
+        y *= 3
+        return y
+
+    assert transform(rt.GradOperation(function, return_value=True))(np.array(0.0)) == (3, 3)

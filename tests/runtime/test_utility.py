@@ -173,3 +173,22 @@ def test_a_marked_var_is_checked_at_run_time_and_its_gradient_is_not_summed():
     plain = graph.compile(rt.grad(x * y, x, dout=x * y), steps=steps)
     assert marked(X, np.array([3.0])).tolist() == plain(X, np.array([3.0])).tolist() == [9, 18]
     assert "_sum_like" in plain.op_names and "_sum_like" not in marked.op_names
+
+
+def test_a_virtual_loss_can_be_part_of_a_larger_loss(gradient):
+    assert gradient(lambda x: ops.virtual_loss([x], [X]) * 2 + ops.sum(x)) == [3, 5]
+    with pytest.raises(rt.OpError, match="virtual_loss: has no value"):
+        gradient(lambda x: ops.virtual_loss([x], [X]) * ops.sum(x))
+
+
+def test_the_gradients_of_a_virtual_loss_can_be_differentiated(gradient):
+    inner = rt.GradOperation(lambda x: ops.virtual_loss([x], [x * x]))
+    assert gradient(lambda x: ops.sum(inner(x) * x)) == [3, 12]
+
+
+def test_a_marked_var_that_a_kernel_broadcasts_still_gets_its_own_shape(build_package):
+    lib = build_package('decl_opr("Times", inputs=["a", "b"], kernel=lambda a, b, *, xp: a * b)')
+    graph = rt.Graph()
+    x, y = (graph.input(name, (None,), "float64") for name in "xy")
+    total = ops.sum(lib.times(ops.mark_no_broadcast_elemwise(x), y))
+    assert graph.compile(rt.grad(total, x))(np.ones(1), X).tolist() == [3]
