@@ -59,10 +59,9 @@ def kernel_of(node: Node) -> Callable[..., Any] | None:
 
 def ufunc_of(node: Node) -> np.ufunc | None:
     """The element-wise ufunc that gives just the node's result, so that nothing needs checking."""
-    kernel = kernel_of(node) if node.op.elementwise else None
-    if isinstance(kernel, np.ufunc) and not kernel.signature and _keeps_dtype(kernel, node):
-        return kernel
-    return None
+    kernel: Any = kernel_of(node) if node.op.elementwise else None
+    is_ufunc = type(kernel) is np.ufunc and not kernel.signature
+    return kernel if is_ufunc and _keeps_dtype(kernel, node) else None
 
 
 def is_matrix_product(node: Node) -> bool:
@@ -108,7 +107,13 @@ def checked(node: Node) -> Callable[..., list[NDArray]]:
         return verified(eager.run(op, operands, fields))
 
     def without_rules(*operands: NDArray | None) -> list[NDArray]:
-        return verified(eager.own_results(op, eager.call_kernel(op, operands, fields), operands))
+        returned = eager.call_kernel(op, operands, fields)
+        result = np.asarray(returned) if isinstance(returned, np.generic) else returned
+        # The usual case. What is writable shares no memory that the kernel may not view.
+        is_own = type(result) is np.ndarray and result.flags.writeable
+        if is_own and [(result.shape, result.dtype)] == types:
+            return [result]
+        return verified(eager.own_results(op, returned, operands))
 
     static = all(is_static(type.shape) for type in given if type is not None)
     return without_rules if static else with_rules

@@ -19,10 +19,16 @@ from .program import Program, derive, located, results
 def capture(
     graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], effects: Iterable[GraphNode]
 ) -> Program:
+    return lower(collect(graph, inputs, outputs, effects))
+
+
+def collect(
+    graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], effects: Iterable[GraphNode]
+) -> Program:
     """What the outputs and effects depend on, in the order of declaration."""
     found: list[Any] = ancestors([*(value.node for value in outputs), *effects])
     nodes = [node for node in found if node.op is not INPUT]
-    return lower(Program(graph, inputs, nodes, outputs, hints.collect(nodes)))
+    return Program(graph, inputs, nodes, outputs, hints.collect(nodes))
 
 
 def lower(program: Program) -> Program:
@@ -33,7 +39,7 @@ def lower(program: Program) -> Program:
         # `register_kernel` reaches an operator through its function, and so misses the copy.
         return op if op.function is None else copy.copy(op)
 
-    def rule(node: GraphNode) -> Sequence[Any]:
+    def rule(node: GraphNode) -> Sequence[Any] | None:
         if node.op.marker:
             return node.inputs[: len(node.types)]
         if node.op is VIRTUAL_LOSS:
@@ -43,6 +49,6 @@ def lower(program: Program) -> Program:
                 raise located(node, error) from None
         if node.op is PERSISTENT_STORAGE:
             return results(storage.attach(program.graph, node))
-        return results(derive(node, pinned(node.op))) if node.types else None  # type: ignore[return-value]
+        return results(derive(node, pinned(node.op))) if node.types else None
 
     return storage.bypass(program.transform(rule))

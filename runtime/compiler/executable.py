@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..eager import NDArray
 from ..errors import OpError, ShapeError
 from ..graph import CONSTANT, INPUT, GraphNode
 from ..node import Node, Value
-from ..shapes import Shape, is_static
+from ..shapes import Shape
 from .calls import checked, is_matrix_product, ufunc_of
 from .plan import Plan, owners_of
 from .program import FENCES, FUSED, Program, located, operands_of, results
@@ -53,56 +54,55 @@ def _kind_of(error: Exception) -> type[OpError]:
 
 
 class _Source:
+    """One line for each node. A variable is rebound or deleted as soon as its value is dead."""
+
     def __init__(self, program: Program, plan: Plan) -> None:
         self.scope: dict[str, Any] = {"asarray": np.asarray, "require": np.require}
         self.node_at: dict[int, GraphNode] = {}
         self._plan = plan
         self._views = {view: f"buffers[{index}]" for index, view in enumerate(plan.views())}
         self._globals: dict[int, str] = {}
-        self._names: dict[Value | None, str] = {None: "None"}
-        self.lines = [f"def run(buffers, {self._define(program.inputs)}):"]
-        dying = self._deaths(program)
+        parameters = {value: f"a{index}" for index, value in enumerate(program.inputs)}
+        self._names: dict[Value | None, str] = {None: "None", **parameters}  # type: ignore[dict-item]
+        self.lines = [f"def run(buffers, {', '.join(parameters.values())}):"]
+
+        dying, free = _deaths(program), list[str]()
         for node in program.nodes:
             if node.op is CONSTANT:
                 self._names[Value(node, 0)] = self._global(node.fields["value"])
                 continue
-            line = f"    {self._statement(node)}"
-            if node in dying:
-                line += f"; del {', '.join([self._names[value] for value in dying[node]])}"
-            self.lines.append(line)
+            expression, is_list = self._expression(node)
+            dead = [self._names[value] for value in dying[node] if value.node is not node]
+            targets = []
+            for value in results(node):
+                name = (dead or free or [f"v{len(self._names)}"]).pop()
+                targets.append(self._names.setdefault(value, name))
+            dead += [self._names[value] for value in dying[node] if value.node is node]
+            free += dead
+            left = f"[{', '.join(targets)}]" if is_list else targets[0]
+            self.lines.append(f"    {left} = {expression}{'; del ' * bool(dead)}{', '.join(dead)}")
             self.node_at[len(self.lines)] = node
-        self.lines.append(f"    return ({''.join(self._returned(program))})")
+        self.lines.append(
+            f"    return ({''.join(f'{item}, ' for item in self._returned(program))})"
+        )
 
-    def _deaths(self, program: Program) -> dict[Node, list[Value]]:
-        """The values that each node is the last to need, where that frees memory."""
-        last_use = {v: node for node in program.nodes for v in (*results(node), *operands_of(node))}
-        for value in program.outputs:
-            last_use.pop(value, None)
-        dying = defaultdict(list)
-        for value, node in last_use.items():
-            held = value in self._plan.buffers and spread(value.type.shape) < 2
-            if value.node.op is not CONSTANT and value.node.op is not INPUT and not held:
-                dying[node].append(value)
-        return dying
-
-    def _statement(self, node: GraphNode) -> str:
-        operands = [self._names[value] for value in node.inputs]
-        targets = self._define(results(node))
+    def _expression(self, node: GraphNode) -> tuple[str, bool]:
+        """The code for a node, and whether that gives a list of results."""
+        operands = ", ".join([self._names[value] for value in node.inputs])
         if node.op in FENCES:
-            return f"{targets} = {operands[0]}"
+            return self._names[node.inputs[0]], False
         if node.op is FUSED:
-            out = "".join(f"{self._buffer(value)}, " for value in results(node))
-            region = self._global(node.fields["region"])
-            return f"[{targets}] = {region}.run(({', '.join(operands)},), ({out}))"
-        function = np.matmul if is_matrix_product(node) else ufunc_of(node)
+            buffers = ", ".join(map(self._buffer, results(node)))
+            return f"{self._global(node.fields['region'])}.run(({operands},), ({buffers},))", True
+        function = ufunc_of(node) or (np.matmul if is_matrix_product(node) else None)
         if function is None:
-            return f"[{targets}] = {self._global(checked(node))}({', '.join(operands)})"
+            return f"{self._global(checked(node))}({operands})", True
         result = Value(node, 0)
         if result in self._plan.buffers:
             condition = "" if function is np.matmul else self._if_row_major(node)
-            operands.append(f"out={self._buffer(result)}{condition}")
-        call = f"{self._global(function)}({', '.join(operands)})"
-        return f"{targets} = {call if result.type.shape else f'asarray({call})'}"
+            operands += f", out={self._buffer(result)}{condition}"
+        call = f"{self._global(function)}({operands})"
+        return call if result.type.shape else f"asarray({call})", False
 
     def _if_row_major(self, node: Node) -> str:
         """NumPy lays a result out like its operands, and the order of a later sum follows that."""
@@ -111,29 +111,21 @@ class _Source:
         tests = [f"{self._names[value]}.flags.c_contiguous" for value in whole or wide]
         return f" if {(' or ' if whole else ' and ').join(tests)} else None" if tests else ""
 
-    def _returned(self, program: Program) -> list[str]:
+    def _returned(self, program: Program) -> Iterator[str]:
         """A result is copied unless its memory is its own, or persistent storage."""
-        owners, taken, items = owners_of(program), set(), []
+        owners, taken = owners_of(program), set()
         for value in program.outputs:
             name, owner = self._names[value], owners.get(value, value)
-            if owner.node.op in (INPUT, CONSTANT) or (
-                owner in taken and owner.node.op is not STORE
-            ):
-                name = f"{name}.copy()"
-            elif value in owners:
-                name = f"require({name}, requirements='W')"
+            op = owner.node.op
+            if op is INPUT or op is CONSTANT or (owner in taken and op is not STORE):
+                yield f"{name}.copy()"
+            else:
+                yield f"require({name}, requirements='W')" if value in owners else name
             taken.add(owner)
-            items.append(f"{name}, ")
-        return items
 
     def _buffer(self, value: Value) -> str:
         buffer = self._plan.buffers.get(value)
         return "None" if buffer is None else self._views[buffer, value.type]
-
-    def _define(self, values: Any) -> str:
-        for value in values:
-            self._names[value] = f"v{len(self._names)}"
-        return ", ".join([self._names[value] for value in values])
 
     def _global(self, thing: object) -> str:
         name = self._globals.setdefault(id(thing), f"g{len(self._globals)}")
@@ -141,6 +133,18 @@ class _Source:
         return name
 
 
+def _deaths(program: Program) -> defaultdict[Node, list[Value]]:
+    """The computed values that each node is the last to need."""
+    last_use = {v: node for node in program.nodes for v in (*results(node), *operands_of(node))}
+    for value in (*program.inputs, *program.outputs):
+        last_use.pop(value, None)
+    dying = defaultdict[Node, list[Value]](list)
+    for value, node in last_use.items():
+        if value.node.op is not CONSTANT:
+            dying[node].append(value)
+    return dying
+
+
 def spread(shape: Shape) -> int:
     """How many dimensions have a part in the layout."""
-    return sum(size != 1 for size in shape) if is_static(shape) else len(shape)
+    return len(shape) - shape.count(1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -106,11 +105,6 @@ class CompiledFunction:
                 _OWNER, f"takes the inputs ({', '.join(names)}); {'; '.join(problems)}"
             )
         return tuple(given[name] for name in names)
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        return inspect.Signature([inspect.Parameter(name, kind) for name in self._names])
 
     def __repr__(self) -> str:
         inputs = (f"{name}: {type}" for name, type in zip(self._names, self._types, strict=True))

@@ -64,7 +64,7 @@ class _Simplifier:
         for position, value in enumerate(inputs):
             unread = node.op.input_at(position) in node.op.shape_only
             if unread and value is not None and self._sizes.is_settled(value):
-                inputs[position] = self._shared(constant(node, placeholder(*value.type)))  # type: ignore[arg-type]
+                inputs[position] = self._shared(constant(node, placeholder(*value.type)))
         return derive(node, inputs=inputs)
 
     def _folded(self, node: GraphNode) -> list[Value] | None:

@@ -17,6 +17,9 @@ from .calls import is_view, takes_buffers, ufunc_of
 from .program import Program, operands_of, results
 
 
+_LINE = 64
+
+
 class Plan(NamedTuple):
     """The bytes in each buffer, and the buffer of each value that has one."""
 
@@ -29,8 +32,14 @@ class Plan(NamedTuple):
 
     def allocate(self) -> list[NDArray]:
         """The memory for one run at a time: an array for each of `views`."""
-        memory = [np.empty(size, np.uint8) for size in self.sizes]
+        memory = list(map(_aligned, self.sizes))
         return [np.ndarray(*type, memory[buffer]) for buffer, type in self.views()]  # type: ignore[arg-type]
+
+
+def _aligned(size: int) -> NDArray:
+    """Bytes that start on a cache line, which wide vectors read and write faster."""
+    memory = np.empty(size + _LINE, np.uint8)
+    return memory[-memory.ctypes.data % _LINE :]
 
 
 def bytes_of(type: ArrayType) -> int:
@@ -64,12 +73,12 @@ def plan(program: Program) -> dict[str, Any]:
         operands = operands_of(node)
         touched = dict.fromkeys(owners.get(value, value) for value in (*operands, *results(node)))
         dying = [value for value in touched if last_use[value] is node]
+        # A ufunc may overwrite an operand as it reads it.
+        spare = [v for v in dying if v in pool.live and v in operands] if ufunc_of(node) else []
         for result in results(node) if takes_buffers(node) else ():
             if result in unplanned or not is_static(result.type.shape):
                 continue
-            # A ufunc may overwrite an operand as it reads it.
-            same = [v for v in dying if v in pool.live and v in operands and v.type == result.type]
-            if same and ufunc_of(node) is not None:
+            if same := [value for value in spare if value.type == result.type]:
                 pool.hand_over(same[0], result)
             else:
                 pool.take(result)

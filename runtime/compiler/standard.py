@@ -48,7 +48,7 @@ def compile_graph(
     config: Config = None,
 ) -> CompiledFunction:
     several = isinstance(outputs, list | tuple)
-    listed: list[Any] = list(outputs) if several else [outputs]  # type: ignore[arg-type]
+    listed: list[Any] = list(outputs) if several else [outputs]
     for output in listed:
         if not isinstance(output, Var):
             raise ParamError("compile", f"an output must be a Var, got {type(output).__name__}")

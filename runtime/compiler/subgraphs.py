@@ -22,12 +22,12 @@ from ..kernels import loaded
 from ..operator import Operator
 from ..shapes import ArrayType
 from ..state import changed
-from ..utility import virtual_loss
-from .capture import capture
+from ..utility import PERSISTENT_STORAGE, virtual_loss
+from .capture import collect, lower
 from .pipeline import PipelineDefinition
 from .program import Program
 from .standard import run_pipeline, standard_pipeline
-from .storage import OBSERVERS, STORE
+from .storage import OBSERVERS
 from .tracing import Cache, as_var, run_traced
 
 _Function: TypeAlias = Callable[..., tuple[Any, ...]]
@@ -233,7 +233,7 @@ class _Part(Gradient):
         self.incoming = [_input(graph, output._type) for output in outputs]
         self.custom: list[Var | None] | None = None
         self.backward_effects: list[GraphNode] = []
-        program = program or _capture(inputs, outputs, graph._effects or [])
+        program = lower(program or _collect(inputs, outputs, graph._effects or []))
         compiled = functools.cache(lambda: run_pipeline(pipeline, program, tuple))
         shapes = [output._type.shape for output in outputs]
         self.operator = Operator(
@@ -276,17 +276,18 @@ class _Part(Gradient):
         if not found:
             return None, []
         name, inputs = f"gradient of {self.operator.name}", self._inputs + self.incoming
-        own = {effect.origin for effect in effects}
+        program = _collect(inputs, found, effects)
+        repeated = (node not in effects for node in program.nodes if node.op.side_effect)
 
         def without_repeats(node: GraphNode) -> Sequence[Any] | None:
             """The forward values are computed again, but their side effects have happened."""
-            if not node.op.side_effect or node.origin in own:
+            if not node.op.side_effect or not next(repeated):
                 return None
-            if node.op not in OBSERVERS and node.op is not STORE:
+            if node.op not in OBSERVERS and node.op is not PERSISTENT_STORAGE:
                 raise GradError(name, f"it would repeat the side effect of {node.op.name}")
             return node.inputs[:1]
 
-        program = _capture(inputs, found, effects).transform(without_repeats)
+        program = program.transform(without_repeats)
         return _Part(name, self._pipeline, inputs, found, program=program).operator, positions
 
     def _derived(self, positions: list[int]) -> list[Var]:
@@ -302,6 +303,6 @@ class _Part(Gradient):
             return run_traced(self._graph, grad, loss, [self._inputs[i] for i in positions])  # type: ignore[no-any-return]
 
 
-def _capture(inputs: list[Var], outputs: list[Var], effects: list[GraphNode]) -> Program:
+def _collect(inputs: list[Var], outputs: list[Var], effects: list[GraphNode]) -> Program:
     values = [[var._value for var in group] for group in (inputs, outputs)]
-    return capture(outputs[0].graph, values[0], values[1], effects)
+    return collect(outputs[0].graph, values[0], values[1], effects)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...graph import GraphNode
-from ...node import Value
+from ...node import Node, Value
 from ..program import FUSED, Program, derive, operands_of, results
 from .elementwise import Expander
 from .grouping import schedule
@@ -21,8 +21,10 @@ def fuse(program: Program, *, c: bool | None = None, threads: int | None = None)
     """Replace each region by one node. Where `c` or `threads` is None, the environment decides."""
     settings, expander = Settings.read(c, threads), Expander()
     program = program.unfused()
-    groups = schedule(program.nodes, expander)
-    group_of = {node: index for index, group in enumerate(groups) for node in group}
+    groups = schedule(program, expander)
+    group_of: dict[Node, int] = {
+        node: index for index, group in enumerate(groups) for node in group
+    }
     leaving = set(program.outputs)
     for node in program.nodes:
         leaving.update(v for v in operands_of(node) if group_of.get(v.node) != group_of[node])

@@ -25,8 +25,7 @@ void PyEval_RestoreThread(void *state);
 
 enum {
     BLOCK = 2048,              /* elements */
-    LONG_ROW = 256,            /* from here on, a block ends with its row */
-    SLACK = 64,                /* bytes that `fill` may write past the end of a block */
+    LINE = 64,                 /* bytes in a cache line; `fill` writes whole ones */
     WORK_TO_RELEASE = 1 << 14, /* work is elements times operators */
     WORK_FOR_THREAD = 1 << 21,
     MOST_THREADS = 64,
@@ -34,6 +33,7 @@ enum {
     MOST_ARGUMENTS = 256,
 };
 enum { DIVIDE = 1, OVERFLOWED = 2, UNDERFLOWED = 4, INVALID = 8, FAILED = 16 }; /* as NumPy's */
+enum { SINGLE, FLAT, GATHERED }; /* how an array's blocks are found */
 #define ERRORS (FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID)
 
 typedef int Loop(void *context, char *const *data, const ptrdiff_t *count,
@@ -41,7 +41,7 @@ typedef int Loop(void *context, char *const *data, const ptrdiff_t *count,
 
 /* Made by native.py. After a flag for each array come the steps. A step's `arguments` are the
    block of each, and then the stride of each. */
-typedef struct { ptrdiff_t arrays, scratch, steps, operators, threads, is_scalar[]; } Tape;
+typedef struct { ptrdiff_t arrays, scratch, steps, operators, threads, by_rows, is_scalar[]; } Tape;
 typedef struct { Loop *loop; void *context, *aux; ptrdiff_t count, arguments[]; } Step;
 
 /* One thread's part: the elements from `start` to `stop` of the result, in row-major order. */
@@ -71,42 +71,71 @@ static int is_flat(const Buffer *array, const Buffer *result) {
 static void fill(char *to, const char *from, ptrdiff_t itemsize, ptrdiff_t count) {
     uint64_t pattern;
     for (int i = 0; i < 8; i++) ((char *)&pattern)[i] = from[i & (itemsize - 1)];
-    typedef uint64_t Line __attribute__((vector_size(SLACK), aligned(1), may_alias));
-    for (char *end = to + count * itemsize; to < end; to += SLACK) *(Line *)to = (Line){0} + pattern;
+    typedef uint64_t Line __attribute__((vector_size(LINE), aligned(1), may_alias));
+    for (char *end = to + count * itemsize; to < end; to += LINE) *(Line *)to = (Line){0} + pattern;
+}
+
+static ptrdiff_t stride_of(const Buffer *array, const Buffer *result, int axis) {
+    axis -= result->ndim - array->ndim;
+    return axis < 0 || array->shape[axis] == 1 ? 0 : array->strides[axis];
+}
+
+static char *element(const Buffer *array, const Buffer *result, const ptrdiff_t *index) {
+    char *data = array->data;
+    for (int axis = 0; axis < result->ndim; axis++)
+        data += index[axis] * stride_of(array, result, axis);
+    return data;
+}
+
+/* Move `index` on by `count` elements in row-major order. */
+static void advance(ptrdiff_t *index, const Buffer *result, ptrdiff_t count) {
+    for (int axis = result->ndim; axis-- && count;) {
+        const ptrdiff_t size = result->shape[axis], sum = index[axis] + count;
+        count = sum < size ? 0 : sum == size ? 1 : sum / size;
+        index[axis] = sum - count * size;
+    }
 }
 
 /* `count` elements of the broadcast array, from `start` on: in place, or copied to `block`. */
-static char *gather(const Buffer *array, const Buffer *result, ptrdiff_t start, ptrdiff_t count,
-                    char *block) {
-    ptrdiff_t index[MOST_DIMENSIONS], strides[MOST_DIMENSIONS], size = array->itemsize;
-    const ptrdiff_t *shape = result->shape;
-    const int last = result->ndim - 1, missing = result->ndim - array->ndim;
-    char *from = array->data, *to = block;
-    for (int axis = last; axis >= 0; start /= shape[axis--]) {
-        int repeats = axis < missing || array->shape[axis - missing] == 1;
-        strides[axis] = repeats ? 0 : array->strides[axis - missing];
-        index[axis] = start % shape[axis];
-        from += index[axis] * strides[axis];
-    }
-    const ptrdiff_t stride = strides[last];
-    if (stride == size && index[last] + count <= shape[last] && is_aligned(from, size)) return from;
-    for (;;) {
-        ptrdiff_t run = least(count, shape[last] - index[last]);
+static char *gather(const Buffer *array, const Buffer *result, const ptrdiff_t *start,
+                    ptrdiff_t count, char *block) {
+    const int last = result->ndim - 1;
+    const ptrdiff_t size = array->itemsize, row = result->shape[last];
+    const ptrdiff_t stride = stride_of(array, result, last);
+    char *from = element(array, result, start);
+    int in_one_piece = count == 1 || (stride == size && start[last] + count <= row);
+    if (in_one_piece && is_aligned(from, size)) return from;
+
+    ptrdiff_t index[MOST_DIMENSIONS];
+    memcpy(index, start, result->ndim * sizeof *index);
+    for (char *to = block; count; from = element(array, result, index)) {
+        const ptrdiff_t run = least(count, row - index[last]);
         if (stride == 0) fill(to, from, size, run);
         else if (stride == size) memcpy(to, from, run * size);
-        else for (ptrdiff_t i = 0; i < run; i++) {
-            if (size == 4) memcpy(to + 4 * i, from + i * stride, 4);
-            else if (size == 8) memcpy(to + 8 * i, from + i * stride, 8);
-            else to[i] = from[i * stride];
-        }
-        if (!(count -= run)) return block;
+        else if (size == 4) for (int i = 0; i < run; i++) memcpy(to + 4 * i, from + i * stride, 4);
+        else if (size == 8) for (int i = 0; i < run; i++) memcpy(to + 8 * i, from + i * stride, 8);
+        else for (int i = 0; i < run; i++) to[i] = from[i * stride];
         to += run * size;
-        for (int axis = last; axis == last || index[axis] == shape[axis]; axis--) {
-            from += strides[axis - 1] - (axis == last ? index[axis] : shape[axis]) * strides[axis];
-            index[axis] = 0;
-            index[axis - 1]++;
-        }
+        count -= run;
+        advance(index, result, run);
     }
+    return block;
+}
+
+/* Run each step on one block, and give the floating-point errors or FAILED. */
+static int run_steps(const Tape *tape, char *const *data, ptrdiff_t count) {
+    const Step *step = (const Step *)(tape->is_scalar + tape->arrays);
+    int raised = 0;
+    for (ptrdiff_t left = tape->steps; left--;) {
+        char *pointers[MOST_ARGUMENTS];
+        const ptrdiff_t *strides = step->arguments + step->count;
+        for (ptrdiff_t i = 0; i < step->count; i++) pointers[i] = data[step->arguments[i]];
+        if (step->loop(step->context, pointers, &count, strides, step->aux)) return FAILED;
+        raised |= fetestexcept(ERRORS); /* now, since some of NumPy's loops clear the flags */
+        step = (const Step *)(strides + step->count);
+    }
+    return (raised & FE_DIVBYZERO ? DIVIDE : 0) | (raised & FE_OVERFLOW ? OVERFLOWED : 0) |
+           (raised & FE_UNDERFLOW ? UNDERFLOWED : 0) | (raised & FE_INVALID ? INVALID : 0);
 }
 
 static void *run_part(void *argument) {
@@ -114,41 +143,41 @@ static void *run_part(void *argument) {
     const Tape *tape = part->tape;
     const Buffer *arrays = part->arrays, *result = &arrays[tape->arrays - 1];
     const ptrdiff_t blocks = tape->arrays + tape->scratch;
-    const ptrdiff_t room = (least(part->stop - part->start, BLOCK) * 8 / SLACK + 2) * SLACK;
-    char **data = malloc(blocks * (sizeof *data + 1 + room) + SLACK);
-    if (!data) return part->status = FAILED, NULL;
-    char *flat = (char *)(data + blocks), *memory = flat + blocks;
-    memory += -(uintptr_t)memory % SLACK;
-
-    ptrdiff_t row = 0;
-    for (ptrdiff_t i = 0; i < blocks; i++) {
-        data[i] = memory + i * room;
-        if (i >= tape->arrays) continue;
-        if (tape->is_scalar[i]) memcpy(data[i], arrays[i].data, arrays[i].itemsize);
-        else if (!(flat[i] = is_flat(&arrays[i], result))) row = result->shape[result->ndim - 1];
+    const ptrdiff_t room = (least(part->stop - part->start, BLOCK) * 8 / LINE + 2) * LINE;
+    char **data = malloc(blocks * (sizeof *data + 1 + room) + LINE);
+    if (!data) {
+        part->status = FAILED;
+        return NULL;
     }
-    int errors = 0;
+    char *kinds = (char *)(data + blocks), *memory = kinds + blocks;
+    memory += -(uintptr_t)memory % LINE;
+    for (ptrdiff_t i = 0; i < blocks; i++) data[i] = memory + i * room;
+
+    int by_rows = 0;
+    for (ptrdiff_t i = 0; i < tape->arrays; i++) {
+        int single = tape->is_scalar[i] && arrays[i].bytes == arrays[i].itemsize;
+        kinds[i] = single ? SINGLE : is_flat(&arrays[i], result) ? FLAT : GATHERED;
+        if (single) memcpy(data[i], arrays[i].data, arrays[i].itemsize);
+        by_rows |= tape->by_rows && kinds[i] == GATHERED;
+    }
+    ptrdiff_t index[MOST_DIMENSIONS];
+    memset(index, 0, result->ndim * sizeof *index);
+    advance(index, result, part->start);
     if (fetestexcept(ERRORS)) feclearexcept(ERRORS);
     for (ptrdiff_t start = part->start, count; start < part->stop; start += count) {
-        count = least(BLOCK, part->stop - start);
-        if (row >= LONG_ROW) count = least(count, row - start % row);
+        /* End on a cache line of the result, so that the next block starts on one. */
+        const uintptr_t end = (uintptr_t)result->data + (start + BLOCK) * result->itemsize;
+        count = least(BLOCK - (int)(end % LINE) / (int)result->itemsize, part->stop - start);
+        if (by_rows) count = least(count, result->shape[result->ndim - 1] - index[result->ndim - 1]);
         for (ptrdiff_t i = 0; i < tape->arrays; i++) {
-            if (tape->is_scalar[i]) continue;
-            data[i] = flat[i] ? arrays[i].data + start * arrays[i].itemsize
-                              : gather(&arrays[i], result, start, count, memory + i * room);
+            const ptrdiff_t needed = tape->is_scalar[i] ? 1 : count;
+            if (kinds[i] == FLAT) data[i] = arrays[i].data + start * arrays[i].itemsize;
+            if (kinds[i] == GATHERED)
+                data[i] = gather(&arrays[i], result, index, needed, memory + i * room);
         }
-        const Step *step = (const Step *)(tape->is_scalar + tape->arrays);
-        for (ptrdiff_t left = tape->steps; left--;) {
-            char *pointers[MOST_ARGUMENTS];
-            const ptrdiff_t *strides = step->arguments + step->count;
-            for (ptrdiff_t i = 0; i < step->count; i++) pointers[i] = data[step->arguments[i]];
-            if (step->loop(step->context, pointers, &count, strides, step->aux)) part->status = FAILED;
-            errors |= fetestexcept(ERRORS); /* now, since some of NumPy's loops clear the flags */
-            step = (const Step *)(strides + step->count);
-        }
+        part->status |= run_steps(tape, data, count);
+        advance(index, result, count);
     }
-    part->status |= (errors & FE_DIVBYZERO ? DIVIDE : 0) | (errors & FE_OVERFLOW ? OVERFLOWED : 0) |
-                    (errors & FE_UNDERFLOW ? UNDERFLOWED : 0) | (errors & FE_INVALID ? INVALID : 0);
     free(data);
     return NULL;
 }

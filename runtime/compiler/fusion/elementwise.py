@@ -56,7 +56,7 @@ class Expander:
 
         def rule(node: GraphNode) -> list[Value] | None:
             inside = None if primitive_of(node) else self._inside(node)
-            return inside and inside.applied(operands_of(node))
+            return None if inside is None else inside.applied(operands_of(node))
 
         return program.transform(rule)
 
@@ -83,8 +83,11 @@ class Expander:
         except Exception:  # it needs real arrays, and gets them when it runs on its own
             return None
         inside = capture(graph, list(graph._inputs.values()), [result._value], graph._effects)
-        fusible = all(
-            not inner.types[0].shape if inner.op is CONSTANT else self.can_fuse(inner)
-            for inner in inside.nodes
-        )
-        return self.expand(inside) if fusible and inside.op_names else None
+        fusible = inside.op_names and all(map(self._stands_for_numpy, inside.nodes))
+        return self.expand(inside) if fusible else None
+
+    def _stands_for_numpy(self, inner: Node) -> bool:
+        """Unfused, the kernel would call NumPy, whatever is registered for an operator."""
+        if inner.op is CONSTANT:
+            return not inner.types[0].shape
+        return builtin_name(inner) is not None and self.can_fuse(inner)

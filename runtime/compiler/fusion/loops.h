@@ -16,29 +16,29 @@
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
-static inline __attribute__((always_inline)) int to_bits(float x) {
-    return (union { float value; int bits; }){.value = x}.bits;
+static inline __attribute__((always_inline)) unsigned to_bits(float x) {
+    return (union { float value; unsigned bits; }){.value = x}.bits;
 }
 
-static inline __attribute__((always_inline)) float from_bits(int x) {
-    return (union { int bits; float value; }){.bits = x}.value;
+static inline __attribute__((always_inline)) float from_bits(unsigned x) {
+    return (union { unsigned bits; float value; }){.bits = x}.value;
 }
 
-/* tanh |x| = e / (e + 2), with e = expm1(2 |x|) = 2^k expm1(r) + (2^k - 1).
-   Sizes are compared as integers, since comparing NaN would raise a floating-point flag. */
+/* tanh |x| = e / (e + 1), with e = expm1(2 |x|) / 2 = 2^k expm1(2 r) / 2 + (2^k - 1) / 2 and a
+   minimax polynomial for the small r. It is within 2.7 ULP of the true value. */
 static inline __attribute__((always_inline)) float tanh_float(float x) {
-    const float rounder = 0x1.8p23f; /* adding it leaves an integer in the low bits */
-    int size = to_bits(x) & 0x7fffffff, saturated = to_bits(10.0f);
-    float y = 2 * from_bits(size < saturated ? size : saturated);
-    float shifted = MULTIPLY_ADD(y, 1.44269504f, rounder), k = shifted - rounder;
-    float r = MULTIPLY_ADD(k, -0x1.7f7d1cp-20f, MULTIPLY_ADD(k, -0x1.62e4p-1f, y));
-    float series = MULTIPLY_ADD(r, 1.0f / 5040, 1.0f / 720);
-    series = MULTIPLY_ADD(r, series, 1.0f / 120);
-    series = MULTIPLY_ADD(r, series, 1.0f / 24);
-    series = MULTIPLY_ADD(r, series, 1.0f / 6);
-    series = MULTIPLY_ADD(r, series, 0.5f);
-    float power = from_bits((to_bits(shifted) - to_bits(rounder) + 127) << 23);
-    float e = MULTIPLY_ADD(power, MULTIPLY_ADD(r * r, series, r), power - 1);
-    int nan = -(size > 0x7f800000);
-    return from_bits((to_bits(e / (e + 2)) & ~nan) | (to_bits(x) & (nan | ~0x7fffffff)));
+    /* Sizes are compared as integers, since comparing NaN would raise a floating-point flag. */
+    const unsigned sign = 0x80000000, saturated = to_bits(10.0f), infinity = 0x7f800000;
+    unsigned size = to_bits(x) & ~sign;
+    float y = from_bits(size - saturated <= infinity - saturated ? saturated : size);
+    /* Adding this rounds to an integer, and leaves the exponent of 2^k in the low bits. */
+    const float rounder = 0x1.8p23f + 127;
+    float shifted = MULTIPLY_ADD(y, 2.88539008f, rounder), power = from_bits(to_bits(shifted) << 23);
+    float r = MULTIPLY_ADD(shifted - rounder, -0.34657359f, y);
+    float series = MULTIPLY_ADD(r, 0.044424027f, 0.1338653f);
+    series = MULTIPLY_ADD(r, series, 0.3333376f);
+    series = MULTIPLY_ADD(r, series, 0.66666174f);
+    series = MULTIPLY_ADD(r, series, 0.99999994f);
+    float e = MULTIPLY_ADD(power, MULTIPLY_ADD(r * r, series, r), MULTIPLY_ADD(power, 0.5f, -0.5f));
+    return from_bits(to_bits(e / (e + 1)) | (to_bits(x) & sign));
 }

@@ -13,22 +13,29 @@ import numpy as np
 from ...dtypes import DType
 from ...eager import NDArray
 from ...node import Node
+from ...shapes import Shape
 from ..calls import loop_dtypes
 from ..program import Program, operands_of
 from . import loops
 from .elementwise import primitive_of
 from .settings import Settings
-from .tape import Tape, is_scalar, operators_of
+from .tape import Tape, operators_of
 from .toolchain import Unavailable, load, source_of
 
+LONG_ROW = 256
 _FAILED = 16
 _LONGEST_LOOP = 48  # nodes: bounds the compiler's time, and the arguments of a step
 
 
 class Native:
-    """On few elements, `generate_all` would cost more time to build than it could save."""
+    """On few elements, `generate_all` would cost more time to build than it could save.
 
-    def __init__(self, program: Program, settings: Settings, *, generate_all: bool) -> None:
+    With `by_rows` no block spans two rows, so that a column is a scalar to the loops.
+    """
+
+    def __init__(
+        self, program: Program, settings: Settings, *, generate_all: bool, by_rows: bool
+    ) -> None:
         nodes = operators_of(program)
         for value in (value for node in nodes for value in operands_of(node)):
             _require_c_type(value.type.dtype)
@@ -40,7 +47,7 @@ class Native:
         self._driver.argtypes = ctypes.c_char_p, ctypes.py_object
 
         tape = Tape(program, list(_batches(nodes, in_c)))
-        scalars = {value for value in tape.sources if is_scalar(value)}
+        scalars = {value for value in tape.sources if _is_scalar(value.type.shape, by_rows)}
         bodies = [loops.body_of(s, scalars) if s.nodes[0] in in_c else None for s in tape.steps]
         distinct = list(dict.fromkeys(filter(None, bodies)))
         library: Any = distinct and load(loops.library_of(distinct), settings)
@@ -53,13 +60,8 @@ class Native:
         self._capsules = {capsule for capsule, _ in borrowed.values()}
 
         arrays = len(tape.sources) + len(program.outputs)
-        words: list[Any] = [
-            arrays,
-            len(tape.scratch),
-            len(tape.steps),
-            len(nodes),
-            settings.threads,
-        ]
+        words: list[Any] = [arrays, len(tape.scratch), len(tape.steps), len(nodes)]
+        words += [settings.threads, by_rows]
         words += [value in scalars for value in (*tape.sources, *program.outputs)]
         for step, body in zip(tape.steps, bodies, strict=True):
             operands = step.operands if body else operands_of(step.nodes[0])
@@ -77,14 +79,22 @@ class Native:
         return status
 
 
+def _is_scalar(shape: Shape, by_rows: bool) -> bool:
+    return all(size == 1 for size in (shape[-1:] if by_rows else shape))
+
+
 def _require_c_type(dtype: DType) -> None:
     if dtype not in loops.C_TYPES:
         raise Unavailable(f"there is no C for {dtype}")
 
 
 def _batches(nodes: Sequence[Node], in_c: set[Node]) -> Iterator[list[Node]]:
-    for generated, group in itertools.groupby(nodes, in_c.__contains__):
-        run, length = list(group), _LONGEST_LOOP if generated else 1
+    def shares_a_loop(node: Node) -> bool:
+        # Among other work, the long chain of dependencies in tanh would stall the processor.
+        return node in in_c and primitive_of(node) is not np.tanh
+
+    for shared, group in itertools.groupby(nodes, shares_a_loop):
+        run, length = list(group), _LONGEST_LOOP if shared else 1
         yield from (run[start : start + length] for start in range(0, len(run), length))
 
 
@@ -109,7 +119,7 @@ def _look_up_loop(ufunc: Any, dtypes: tuple[DType, ...]) -> tuple[object, tuple[
     """The capsule that must stay alive, and the function, context and data that it holds."""
     problem = Unavailable(f"NumPy lends no loop for {ufunc.__name__} on {dtypes[0]}")
     # Another library's ufunc might call back into Python.
-    if getattr(np, ufunc.__name__, None) is not ufunc or loop_dtypes(ufunc, *dtypes[:-1]) != dtypes:
+    if ufunc not in vars(np).values() or loop_dtypes(ufunc, *dtypes[:-1]) != dtypes:
         raise problem
     prototype = ctypes.PYFUNCTYPE(ctypes.POINTER(_CallInfo), ctypes.py_object, ctypes.c_char_p)
     open_capsule = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))

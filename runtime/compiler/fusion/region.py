@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,15 +14,17 @@ from ...eager import NDArray
 from ...node import Value
 from ...shapes import is_static
 from ..executable import Executable, spread
-from ..plan import plan
 from ..program import Program, operands_of
 from .blocked import BLOCK, Blocked
 from .elementwise import LARGE, Expander
-from .native import Native
+from .native import LONG_ROW, Native
 from .settings import Settings
 from .toolchain import Unavailable
 
-_ERRORS = {1: "divide", 2: "over", 4: "under", 8: "invalid"}
+_Engine: TypeAlias = Native | Blocked
+_Shape: TypeAlias = tuple[int, ...]
+
+_FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
 
 
 class Region:
@@ -33,82 +36,79 @@ class Region:
         self._settings = settings
         shape: Any = program.outputs[0].type.shape
         static = all(is_static(value.type.shape) for value in program.inputs)
-        self._shape: tuple[int, ...] | None = shape if static else None
+        self._shape: _Shape | None = shape if static else None
         self._dtypes = [value.type.dtype for value in program.outputs]
         self._wide = [i for i, value in enumerate(program.inputs) if spread(value.type.shape) > 1]
-        self._natives: dict[bool, Native | str] = {}
+        self._natives: dict[tuple[bool, bool], Native | str] = {}
 
     def run(self, operands: Sequence[NDArray], buffers: Sequence[Any]) -> Sequence[NDArray]:
         """The results. They may be in `buffers`, which holds an array or None for each."""
         shape = self._common_shape(operands) if self._shape is None else self._shape
-        engine = None if shape is None else self._engine(math.prod(shape))
-        if shape is None or engine is None:
+        if shape is None:
             return self._plain.run(*operands)
         for index in self._wide:
             if not (operands[index].flags.c_contiguous or _is_row_major(operands[index])):
-                return self._run_transposed(engine, shape, operands)
+                return self._run_transposed(shape, operands) or self._plain.run(*operands)
+        engine = self._engine(math.prod(shape), shape[-1] if shape else 1)
+        return self._run_on(engine, shape, operands, buffers) or self._plain.run(*operands)
+
+    def describe(self) -> str:
+        """How it runs."""
+        shape = self._shape if self._shape is not None else (LARGE, 1)
+        native = self._native(math.prod(shape), shape[-1] if shape else 1)
+        if isinstance(native, str):
+            return f"blocked NumPy, since {native}"
+        count = native.generated_loops
+        return f"C, with {count} generated loop{'s' * (count != 1)}"
+
+    def _run_transposed(self, shape: _Shape, operands: Sequence[NDArray]) -> list[NDArray]:
+        """NumPy lays a result out like its operands, and the order of a later sum follows that."""
+        others = {a.shape for a in operands if a.shape != shape or not a.flags.f_contiguous}
+        if sum(map(spread, others)) > 1:
+            return []
+        flipped = [array[(None,) * (len(shape) - array.ndim)].T for array in operands]
+        engine, buffers = self._engine(math.prod(shape), 1), [None] * len(self._dtypes)
+        return [output.T for output in self._run_on(engine, shape[::-1], flipped, buffers)]
+
+    def _run_on(
+        self, engine: _Engine | None, shape: _Shape, operands: Sequence[Any], buffers: Sequence[Any]
+    ) -> list[NDArray]:
+        """The results, or none. An engine cannot tell which node to blame, so a rerun does that."""
+        if engine is None:
+            return []
         outputs = [
             np.empty(shape, dtype) if buffer is None else buffer
             for buffer, dtype in zip(buffers, self._dtypes)  # noqa: B905 (it costs time)
         ]
-        return outputs if self._succeeds(engine, operands, outputs) else self._plain.run(*operands)
-
-    def _run_transposed(
-        self, engine: Native | Blocked, shape: tuple[int, ...], operands: Sequence[NDArray]
-    ) -> Sequence[NDArray]:
-        """NumPy lays a result out like its operands, and the order of a later sum follows that."""
-        flipped = [array[(None,) * (len(shape) - array.ndim)].T for array in operands]
-        if all(map(_is_row_major, flipped)):
-            outputs = [np.empty(shape[::-1], dtype) for dtype in self._dtypes]
-            if self._succeeds(engine, flipped, outputs):
-                return [output.T for output in outputs]
-        return self._plain.run(*operands)
-
-    def _succeeds(
-        self, engine: Native | Blocked, operands: Sequence[NDArray], outputs: Sequence[NDArray]
-    ) -> bool:
-        """An engine cannot tell which node to blame, so errors and warnings come from a rerun."""
         try:
             flags = engine.run(operands, outputs)
         except Exception:
-            return False
-        if flags and any(
-            flags & f and np.geterr()[kind] != "ignore" for f, kind in _ERRORS.items()
-        ):
+            return []
+        if flags and any(flags & _FLAGS[k] and mode != "ignore" for k, mode in np.geterr().items()):
             self._plain.run(*operands)
-        return True
+        return outputs
 
-    def describe(self) -> str:
-        """How it runs."""
-        native = self._native(self._shape is None or math.prod(self._shape) >= LARGE)
-        if isinstance(native, str):
-            return f"blocked NumPy, since {native}"
-        return (
-            f"C, with {native.generated_loops} generated loop{'s' * (native.generated_loops != 1)}"
-        )
-
-    def _engine(self, size: int) -> Native | Blocked | None:
-        native = self._native(size >= LARGE) if size else ""
+    def _engine(self, size: int, row: int) -> _Engine | None:
+        native = self._native(size, row) if size else ""
         if not isinstance(native, str):
             return native
         return self._blocked if size > BLOCK else None
 
-    def _native(self, large: bool) -> Native | str:
+    def _native(self, size: int, row: int) -> Native | str:
         """The engine, or why there is none."""
-        if large not in self._natives:
+        key = large, by_rows = size >= LARGE, row >= LONG_ROW
+        if key not in self._natives:
             try:
-                self._natives[large] = Native(self._expanded, self._settings, generate_all=large)
+                native = Native(self._expanded, self._settings, generate_all=large, by_rows=by_rows)
+                self._natives[key] = native
             except Unavailable as reason:
-                self._natives[large] = str(reason)
-        return self._natives[large]
+                self._natives[key] = str(reason)
+        return self._natives[key]
 
-    def _common_shape(self, operands: Sequence[NDArray]) -> tuple[int, ...] | None:
+    def _common_shape(self, operands: Sequence[NDArray]) -> _Shape | None:
         """The shape of all results; None if an unknown size makes them differ, or is wrong."""
         try:
-            shapes = {
-                np.broadcast_shapes(*{operands[index].shape for index in reach})
-                for reach in self._reaches
-            }
+            shapes = {_broadcast(*{operands[i].shape for i in reach}) for reach in self._reaches}
         except ValueError:
             return None
         return shapes.pop() if len(shapes) == 1 else None
@@ -119,9 +119,8 @@ class Region:
         inputs = self.program.inputs
         masks = {value: 1 << index for index, value in enumerate(inputs)}
         for node in self.program.nodes:
-            masks[Value(node, 0)] = functools.reduce(
-                int.__or__, map(masks.__getitem__, operands_of(node))
-            )
+            reached = [masks[value] for value in operands_of(node)]
+            masks[Value(node, 0)] = functools.reduce(operator.or_, reached)
         distinct = {masks[value] for value in self.program.outputs}
         return [[index for index in range(len(inputs)) if mask >> index & 1] for mask in distinct]
 
@@ -135,7 +134,11 @@ class Region:
 
     @functools.cached_property
     def _plain(self) -> Executable:
-        return Executable(plan(self.program)["program"])
+        # Unplanned, or each region would hold on to memory of its own.
+        return Executable(self.program)
+
+
+_broadcast = functools.lru_cache(256)(np.broadcast_shapes)
 
 
 def _is_row_major(array: NDArray) -> bool:

@@ -28,11 +28,11 @@ class Settings(NamedTuple):
             if (c := _SWITCH.get(switch.lower())) is None:
                 raise ParamError("fuse", f"OPDSL_C must be 0 or 1, got {switch!r}")
         threads = Field("threads", int | None, min=1).convert("fuse", threads)
-        caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
         return cls(
             (os.environ.get("CC") or "cc") if c else None,
             threads or _count("OPDSL_THREADS", _cores()),
-            Path(os.environ.get("OPDSL_CACHE_DIR") or Path(caches, "opdsl"), "kernels").absolute(),
+            Path(os.environ.get("OPDSL_CACHE_DIR") or Path(caches, "opdsl"), "kernels"),
             _count("OPDSL_CACHE_KB", 64 << 10) << 10,
         )
 

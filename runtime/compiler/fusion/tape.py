@@ -52,9 +52,5 @@ class Tape:
                     free[value.type.dtype].append(self.blocks[value])
 
 
-def is_scalar(value: Value) -> bool:
-    return all(size == 1 for size in value.type.shape)
-
-
 def operators_of(program: Program) -> list[Node]:
     return [node for node in program.nodes if node.op is not CONSTANT]

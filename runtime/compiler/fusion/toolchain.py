@@ -25,7 +25,7 @@ _FLAGS = ["-O2", "-shared", "-fPIC", "-pthread", "-fopenmp-simd", "-fno-fast-mat
 _FLAGS += ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 _FLAGS += ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
 # The first that the compiler accepts is used.
-_TUNINGS = (["-march=native", "-mprefer-vector-width=512"], ["-mcpu=native"], [])
+_TUNINGS = (("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",), ())
 _TIMEOUT_SECONDS = 120
 _DIGEST_BYTES = 32
 
@@ -116,7 +116,8 @@ class _Cache:
     def __init__(self, folder: Path, limit: int) -> None:
         self._limit = limit
         self.folder: Path | None = None
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, RuntimeError):  # the latter: there is no home
+            folder = folder.expanduser().absolute()
             folder.mkdir(0o700, parents=True, exist_ok=True)
             status = folder.lstat()
             private = status.st_uid == os.getuid() and not status.st_mode & 0o077
