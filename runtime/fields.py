@@ -32,6 +32,12 @@ class Field:
 
     def convert(self, owner: str, value: Any) -> Any:
         """The value as kernels see it."""
+        if self.name == "shape" and isinstance(value, tuple | list):
+            traced = [frameworks.symbolic_type(size) is int for size in value]
+            if any(traced):  # as ints, they would tie what a framework compiles to one shape
+                plain = [1 if kept else size for kept, size in zip(traced, value, strict=True)]
+                sizes = zip(traced, value, self.convert(owner, plain), strict=True)
+                return tuple(size if kept else checked for kept, size, checked in sizes)
         try:
             converted = self._convert(value)
         except OpError as error:
@@ -49,7 +55,7 @@ class Field:
         if isinstance(value, tuple):
             for item in value:
                 self._check_range(owner, item)
-        elif isinstance(value, int | float) or frameworks.is_symbolic(value):
+        elif isinstance(value, int | float):
             # Written with `not`, so that NaN is outside every range.
             if self.min is not None and not value >= self.min:
                 raise ParamError(owner, f"{self.name} must be at least {self.min}, got {value}")
@@ -101,13 +107,8 @@ def _scalar(accepted: type, convert: Callable[[Any], Any]) -> Callable[[Any], An
     return converter
 
 
-def _index(value: Any) -> Any:
-    symbolic = frameworks.is_symbolic(value) and hasattr(value, "__index__")
-    return value if symbolic else operator.index(value)
-
-
 def _real(value: Any) -> float:
-    if not (isinstance(value, Real) or frameworks.is_symbolic(value)):
+    if not (isinstance(value, Real) or frameworks.symbolic_type(value)):
         raise TypeError
     return float(value)
 
@@ -125,7 +126,7 @@ def _dtype(value: Any) -> np.dtype[Any]:
 _SCALARS: dict[Any, Callable[[Any], Any]] = {
     NoneType: _scalar(NoneType, lambda value: None),
     bool: _scalar(bool, bool),
-    int: _scalar(object, _index),
+    int: _scalar(object, operator.index),
     float: _scalar(object, _real),
     complex: _scalar(Complex, complex),
     str: _scalar(str, str.__str__),

@@ -37,9 +37,7 @@ class Framework(dispatch.Backend, ABC):
         return super().scalar_type(value) or symbolic_type(value)
 
     def run(self, op: Operator, operands: Sequence[Any], fields: dict[str, Any]) -> Sequence[Any]:
-        call = Call(self, _frozen(op, op.implementation), fields)
-        # Only our own kernels are written for a size that is traced. Others are promised an int.
-        return self.run_call(call if call.builtin else call.map_fields(_fixed), operands)
+        return self.run_call(Call(self, _frozen(op, op.implementation), fields), operands)
 
     @abstractmethod
     def run_call(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]: ...
@@ -58,10 +56,6 @@ class Framework(dispatch.Backend, ABC):
 def _frozen(op: Operator, implementation: Implementation) -> Operator:
     """A copy that `register_kernel` cannot reach, since what is compiled keeps its kernel."""
     return copy.copy(op)
-
-
-def _fixed(value: Any) -> Any:
-    return int(value) if symbolic_type(value) is int else value
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
@@ -165,8 +159,11 @@ class Call:
 
     def differentiated_through(self, operands: Sequence[Any]) -> bool:
         """Whether the framework's own derivative of the kernel is the operator's gradient."""
-        real = all(t is None or t.dtype.kind != "c" for t in dispatch.types_of(operands))
-        return self.op.formulas is None and self.native and real and not self.op.side_effect
+        # For a built-in view the two agree, and only PyTorch's own lets it be written through.
+        trusted = self.op.formulas is None or (self.op.view and self.builtin)
+        if not (trusted and self.native) or self.op.side_effect:
+            return False
+        return all(t is None or t.dtype.kind != "c" for t in dispatch.types_of(operands))
 
     def flows(self, position: int, operand: Any) -> bool:
         """Whether a gradient may pass back to this operand."""

@@ -151,4 +151,4 @@ def _restore(function: Any, registered: Any, fields: Any, unsized: Any) -> _Task
     return _Task(Call(BACKEND, op, fields), unsized)
 
 
-BACKEND = _DaskBackend()
+BACKEND = dispatch.backends[da.Array] = _DaskBackend()

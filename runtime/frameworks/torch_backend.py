@@ -10,6 +10,7 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
+from .. import dispatch
 from ..dtypes import DType
 from ..eager import NDArray
 from ..errors import GradError, ParamError, blame
@@ -56,7 +57,9 @@ class _TorchBackend(Framework):
         if call.differentiated_through(operands):
             results: Sequence[Any] = run_natively(call, operands)
         else:
-            compute = run_natively if _may_be_traced(call, any(flows)) else torch_op.apply
+            # Export keeps no autograd.Function, and would differentiate a kernel that it traced.
+            hidden = call.op.side_effect or (any(flows) and torch.compiler.is_exporting())
+            compute = run_natively if call.native and not hidden else torch_op.apply
             results = torch_autograd.record(call, compute, operands)
         return [_detached_unless(call.carries(i, y), y) for i, y in enumerate(results)]
 
@@ -79,7 +82,8 @@ class _TorchBackend(Framework):
         raise GradError(op.name, f"{problem}; use the plain operator, or torch.no_grad()")
 
     def can_resize(self, destination: torch.Tensor) -> bool:
-        return destination.numel() == 0 and not destination.requires_grad
+        fixed = destination.requires_grad or torch.compiler.is_compiling()
+        return not fixed and destination.numel() == 0
 
     def store(self, op: Operator, destination: torch.Tensor, result: Any) -> None:
         result = self.lift(op.name, "the result", result, destination)
@@ -89,15 +93,6 @@ class _TorchBackend(Framework):
             destination.copy_(result.clone() if shares_memory(result, [destination]) else result)
         except RuntimeError as error:  # PyTorch has further rules for views that have a history
             raise blame(op.name, error, GradError)  # noqa: B904
-
-
-def _may_be_traced(call: Call, differentiable: bool) -> bool:
-    """Whether PyTorch may see inside the kernel, rather than one call of the custom operator."""
-    if not call.native or call.op.side_effect:
-        return False
-    # Export keeps no autograd.Function, and would differentiate a kernel that it traced. That is
-    # right for a built-in view, which must also stay one.
-    return not (differentiable and torch.compiler.is_exporting()) or (call.builtin and call.op.view)
 
 
 def _detached_unless(differentiable: bool, tensor: Any) -> Any:
@@ -134,4 +129,4 @@ def _overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
     return not (plain and left.is_cpu) or np.shares_memory(to_numpy(left), to_numpy(right))
 
 
-BACKEND = _TorchBackend()
+BACKEND = dispatch.backends[torch.Tensor] = _TorchBackend()

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from . import symbolic_type
 from .torch_tensors import from_numpy
 
 _LITERALS = (NoneType, EllipsisType, int, float, complex, str, slice, torch.dtype, torch.device)
@@ -63,6 +64,16 @@ def _decode(encoded: tuple[str, Any]) -> Any:
     return _objects[value] if kind == "object" else value
 
 
+def _fixed(value: Any) -> Any:
+    """A raw body may ask a number for its type, so it gets none that is traced, but in a shape."""
+    if isinstance(value, dict):
+        return {key: item if key == "shape" else _fixed(item) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(map(_fixed, value))
+    kind = symbolic_type(value)
+    return value if kind is None else kind(value)
+
+
 def _map(function: Callable[[Any], Any], result: Any) -> Any:
     if isinstance(result, tuple | list):
         items = [_map(function, item) for item in result]
@@ -73,5 +84,7 @@ def _map(function: Callable[[Any], Any], result: Any) -> Any:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _run(method: str, arguments: tuple[str, Any]) -> Any:
     owner, args = _decode(arguments)
+    if method.endswith("replay"):
+        args = _fixed(args)
     result = getattr(owner, method)(*args)
     return _map(lambda array: from_numpy(array) if type(array) is np.ndarray else array, result)

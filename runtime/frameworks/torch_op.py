@@ -13,6 +13,7 @@ import array_api_compat.torch as xp
 import torch
 
 from .. import dispatch
+from ..errors import DTypeError
 from . import torch_autograd, torch_names
 from .batching import run_batched
 from .call import Call, Framework
@@ -56,6 +57,8 @@ def _run(tensors: list[torch.Tensor], text: str, sizes: Any = None) -> list[torc
     call, operands = _unbind(tensors, text, sizes)
     if call.native:
         return [_dense(result, tensors) for result in run_natively(call, operands)]
+    if any(tensor.layout != torch.strided for tensor in tensors):
+        raise DTypeError(call.op.name, "its NumPy kernel cannot take a sparse tensor")
     arrays = [None if operand is None else to_numpy(operand) for operand in operands]
     results = call.run_on_host(arrays)
     owned = [result.copy() for result in results] if call.op.view else results

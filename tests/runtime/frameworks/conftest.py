@@ -137,6 +137,14 @@ decl_opr(
     kernel=lambda x, *, xp: (x * x, x * x),
     output_differentiability=[True, False],
 )
+decl_opr(
+    "spread",
+    inputs=["x"],
+    params=[Field("shape", tuple[int, ...], positional=True)],
+    kernel=lambda x, *, shape: np.broadcast_to(x, shape),
+    shape=lambda x, *, shape: shape,
+    grad={"x": "grad"},
+)
 decl_opr("gradless", inputs=["x"], kernel=lambda x: x + 1, shape="elementwise")
 decl_opr("replaceable", inputs=["x"], kernel=lambda x: x, shape="elementwise")
 decl_opr("shapeless", inputs=["x"], kernel=lambda x: np.unique(x))

@@ -112,6 +112,20 @@ def test_view_shares_its_inputs_memory(lib):
     assert not x.any()
 
 
+def test_builtin_view_can_be_written_through_with_gradients():
+    def function(x):
+        y = x * 1
+        ops.multiply_(ops.reshape(y, -1), 3)
+        return y * x
+
+    assert torch.autograd.gradcheck(function, leaf(2, 3))
+
+
+def test_sparse_tensor_is_refused_by_an_opaque_kernel(lib):
+    with pytest.raises(rt.DTypeError, match="^cube: .*sparse"):
+        lib.cube(torch.eye(2).to_sparse())
+
+
 def test_portable_kernel_cannot_write_to_its_input(lib):
     x = torch.ones(2, 3)
     for function in (lib.scribble_portable, torch.func.vmap(lib.scribble_portable)):

@@ -128,6 +128,21 @@ def test_changing_scalar_operand_and_field(lib):
     assert [function(torch.ones(()), n / 4).item() for n in range(4)] == [1, 0.75, 0.5, 0.25]
 
 
+def test_traced_numbers_reach_bodies_and_kernels_as_python_numbers(build_package):
+    library = build_package("""
+decl_raw_opr("typed", inputs=["x", "n"], body=["output = x * isinstance(n, int)"])
+decl_opr("kind", inputs=["x"], params=[Field("n", int)],
+         kernel=lambda x, *, n, xp: x * isinstance(n, int))
+""")
+    function = compiled(lambda x, n: library.kind(library.typed(x, n), n=n), dynamic=True)
+    assert function(torch.ones(()), 5) == 1
+
+
+def test_empty_destination_is_not_resized(lib):
+    with pytest.raises(Exception, match="ShapeError.*hinge"):
+        compiled(lambda x, out: lib.hinge(x, out=out))(torch.ones(2, 2), torch.empty(0))
+
+
 def test_size_that_depends_on_the_data(lib):
     function = compiled(lambda x: lib.positives(x) * 2)
     assert function(torch.tensor([1.0, -1.0, 3.0])).tolist() == [2, 6]
@@ -151,7 +166,9 @@ def test_compiled_result_aliases_no_input(lib):
 def test_export_keeps_the_declared_gradients(lib, strict):
     def function(x):
         y = lib.weigh(lib.hinge(lib.snap(x), at=1.0), x[0]).y
-        return ops.mean(ops.reshape(lib.bump(y), (x.shape[0], 1, -1)))
+        return ops.mean(
+            lib.spread(ops.reshape(lib.bump(y), (x.shape[0], 1, -1)), (2, x.shape[0], 2, 3))
+        )
 
     shapes = [{0: torch.export.Dim("rows")}]
     program = exported(function, torch.ones(4, 3), strict=strict, dynamic_shapes=shapes)
