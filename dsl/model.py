@@ -237,6 +237,9 @@ class Dialect:
     """What only a declaration in MegEngine's dialect has."""
 
     OPTIONS: ClassVar = ("name", "comp_node", "config", "comp_graph")
+    GLOBALS: ClassVar = ("_mgb", "_helper", "_opr_param_defs", "_reduce_like")
+    # All that the dialect gives a body.
+    NAMES: ClassVar = (*OPTIONS, "dtype", "kwargs", "all_inputs", "cvt_result_kwargs", *GLOBALS)
 
     params: tuple[StructParam, ...] = ()
     local_defs: Code | None = None

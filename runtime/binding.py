@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+from numpy import dtype
 from numpy.typing import DTypeLike
 
 from .fields import Field
@@ -12,4 +13,4 @@ from .shapes import Signature
 # The kind of a result follows from the arguments: NumPy, Tensor, Var or a framework's array.
 Array: TypeAlias = Any
 
-__all__ = ["Array", "Composite", "DTypeLike", "Field", "Formula", "Operator", "Signature"]
+__all__ = ["Array", "Composite", "DTypeLike", "Field", "Formula", "Operator", "Signature", "dtype"]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 
 from ..model import Code, Dialect, Operator, Registry
 from .scope import names_in
-from .signature import option_names, parameter_names, struct_class
+from .signature import arguments, option_names, struct_class
 from .source import (
     INDENT,
     Brackets,
@@ -22,16 +22,6 @@ from .source import (
     string,
 )
 
-# The names that a body may use, each of which is an attribute of the runtime's `Call`.
-_LOCALS = (
-    *Dialect.OPTIONS,
-    "dtype",
-    "kwargs",
-    "cvt_result_kwargs",
-    "_mgb",
-    "_helper",
-    "_reduce_like",
-)
 _OPTION_TYPES = {"name": "str", "comp_node": "str", "config": "Config", "comp_graph": "Graph"}
 
 
@@ -75,31 +65,35 @@ def rules(op: Operator, spell: Spell) -> Iterator[Expression]:
         yield "have_config=False"
 
 
+def struct_keywords(op: Operator) -> list[str]:
+    """The structs' fields that are parameters too. A body does not see them."""
+    return [keyword for param in (op.dialect or Dialect()).params for keyword in param.keywords]
+
+
+def opening(op: Operator, declaration: str, spell: Spell) -> str:
+    """The `with` statement that holds the rest of `op`'s function."""
+    given: list[Expression] = [spell("options") if option_names(op) else "{}"]
+    if keywords := struct_keywords(op):
+        given.append(mapping((string(keyword), keyword) for keyword in keywords))
+    if op.dialect and op.dialect.has_out_dtype:
+        given.append("dtype=dtype")
+    return lay_out(call(f"with {declaration}.begin", given), INDENT, f" as {spell('call')}:")
+
+
 def body(
-    op: Operator,
-    declaration: str,
-    spell: Spell,
-    returning: Callable[[Expression, str], str],
-    *,
-    inplace: bool,
+    op: Operator, spell: Spell, returning: Callable[[Expression, str], str], *, inplace: bool
 ) -> Iterator[str]:
-    """The statements of `op`'s function. `returning` writes the last of them."""
+    """The statements after the opening. `returning` writes the last of them."""
     dialect, this, indent = op.dialect, spell("call"), INDENT * 2
     assert dialect
-    own = parameter_names(op)
-    arguments: list[Expression] = [spell("options") if option_names(op) else "{}"]
-    if keywords := [keyword for param in dialect.params for keyword in param.keywords]:
-        arguments.append(mapping((string(keyword), keyword) for keyword in keywords))
-    if dialect.has_out_dtype and "dtype" not in own:
-        arguments.append("dtype=dtype")
-        own.add("dtype")
-    yield lay_out(call(f"with {declaration}.begin", arguments), INDENT, f" as {this}:")
-
-    mentioned = names_in(body_code(op)) - own - {param.name for param in dialect.params}
-    for name in filter(mentioned.__contains__, _LOCALS):
-        yield f"{indent}{name} = {this}.{name.lstrip('_')}"
-    if "_opr_param_defs" in mentioned:
-        yield f"{indent}_opr_param_defs = {spell('params')}"
+    mentioned = _mentioned(op) - {param.name for param in dialect.params}
+    if dialect.has_out_dtype or "dtype" in struct_keywords(op):
+        mentioned.discard("dtype")
+    for name in filter(mentioned.__contains__, Dialect.NAMES):
+        if name == "_opr_param_defs":
+            yield f"{indent}{name} = {spell('params')}"
+        elif name != "all_inputs":  # The others are attributes of the runtime's `Call`.
+            yield f"{indent}{name} = {this}.{name.lstrip('_')}"
     if op.raw:
         result = yield from _raw_statements(op, dialect, this, indent)
     else:
@@ -107,14 +101,19 @@ def body(
     yield returning(result, indent)
 
 
+def _mentioned(op: Operator) -> set[str]:
+    """The names in the author's code, other than those of inputs and fields."""
+    return names_in(body_code(op)).difference(arguments(op))
+
+
 def _raw_statements(
     op: Operator, dialect: Dialect, this: str, indent: str
 ) -> Generator[str, None, Expression]:
-    mentioned = names_in(body_code(op)) - {each.name for each in op.inputs}
+    mentioned = _mentioned(op)
     for param in dialect.params:
         if param.name in mentioned:
             yield f"{indent}{param.name} = {this}.params[{string(param.name)}]"
-    if "all_inputs" in mentioned - parameter_names(op):
+    if "all_inputs" in mentioned:
         yield lay_out(Brackets("all_inputs = [", _input_list(op), "]"), indent)
     if dialect.local_defs:
         yield indented(dialect.local_defs.source, indent)
@@ -141,10 +140,10 @@ def _applying_statements(
             yield indented(op.body.source, indent)
         structs = [param.name for param in dialect.params]
 
-    arguments = [inputs, *structs, *_own_fields(op)]
+    given = [inputs, *structs, *_own_fields(op)]
     if inplace or "out" in op.variants:
-        arguments.append("inplace=True" if inplace else "out=out")
-    return call(f"{this}.apply", [*arguments, *_result_options(op)])
+        given.append("inplace=True" if inplace else "out=out")
+    return call(f"{this}.apply", [*given, *_result_options(op)])
 
 
 def _converting_statements(
@@ -152,7 +151,7 @@ def _converting_statements(
 ) -> Generator[str, None, str]:
     """Converts the inputs for a body, and returns what stands for them after it."""
     this, mentioned = spell("call"), names_in(body_code(op))
-    hidden = "all_inputs" in {*parameter_names(op), *option_names(op)}
+    hidden = "all_inputs" in {*arguments(op), *(param.name for param in dialect.params)}
     all_inputs = spell("all_inputs") if hidden else "all_inputs"
     inputs = str(Brackets("[", _input_list(op), "]"))
     if dialect.canonize_args:
@@ -183,5 +182,4 @@ def _own_fields(op: Operator) -> list[Expression]:
 
 
 def _result_options(op: Operator) -> list[str]:
-    used = "cvt_result_kwargs" in names_in(body_code(op)) - parameter_names(op)
-    return ["**cvt_result_kwargs"] if used else []
+    return ["**cvt_result_kwargs"] if "cvt_result_kwargs" in _mentioned(op) else []

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import builtins
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..model import Code, Formula, Group, Operator, Registry
 from ..settings import BUILTIN_PACKAGE
 from . import binding, dialect, document, signature
-from .scope import Scope, import_from, names_in
+from .scope import Scope, names_in
 from .source import (
     INDENT,
     Brackets,
@@ -17,9 +19,11 @@ from .source import (
     call,
     docstring,
     expression,
+    import_from,
     indented,
     lay_out,
     module,
+    natural,
     string,
     tuple_of,
 )
@@ -110,7 +114,7 @@ class _Definitions:
         any_ = self.spell("Any")
         head = Brackets(f"def {name}(", [f"{read}: {any_}" for read in formula.reads], ")")
         result = indented(f"return {expression(code.source)}", INDENT)
-        return "\n".join([lay_out(head, end=f" -> {any_}:"), *self.imports(code), result])
+        return "\n".join([lay_out(head, end=f" -> {any_}:"), *self.imports([code]), result])
 
     def function(self, name: str, *, inplace: bool) -> str:
         op, spell = self.op, self.spell
@@ -122,7 +126,6 @@ class _Definitions:
         ]
         if text := document.docstring(op, self.registry, inplace=inplace).strip():
             lines.append(docstring(text, INDENT))
-        lines += self.imports(*dialect.body_code(op))
         if op.fields and (op.raw or op.dialect):
             names = ", ".join(field.name for field in op.fields)
             targets = names if len(op.fields) > 1 else f"({names},)"
@@ -132,8 +135,11 @@ class _Definitions:
             lines.append(f"{INDENT}{values} = {spell('spread')}({values})")
 
         if op.dialect:
-            lines += dialect.body(op, self.binding, spell, self.returning, inplace=inplace)
+            lines.append(dialect.opening(op, self.binding, spell))
+            lines += self.imports(dialect.body_code(op), INDENT * 2, dialect.struct_keywords(op))
+            lines += dialect.body(op, spell, self.returning, inplace=inplace)
         elif op.body:
+            lines += self.imports([op.body])
             lines += [indented(op.body.source, INDENT), self.returning("output", INDENT)]
         else:
             lines += self.dispatch(inplace=inplace)
@@ -160,13 +166,25 @@ class _Definitions:
             value = call(self.spell(self.result_class), [after("*", value)])
         return lay_out(after("return ", value), indent)
 
-    def imports(self, *code: Code) -> list[str]:
-        """Other groups are imported inside the function: they may import this one, or be large."""
+    def imports(
+        self, code: Sequence[Code], indent: str = INDENT, hidden: Collection[str] = ()
+    ) -> list[str]:
+        """Other groups are imported inside the function: they may import this one, or be large.
+
+        So is whatever the code means by a name in `hidden`, which a parameter has taken.
+        """
         here = self.layout.homes[self.op.name]
-        modules: dict[str, list[str]] = {}
-        for name in sorted({name for each in code for name in each.operators}):
+        operators = {name for each in code for name in each.operators}
+        modules = defaultdict[str, list[str]](list)
+        for name in operators | (names_in(code) & vars(builtins).keys() & set(hidden)):
             home = self.layout.homes.get(name)
-            if home != here:
-                modules.setdefault(f".{home}" if home else BUILTIN_PACKAGE, []).append(name)
-        lines = [import_from(*each, INDENT) for each in sorted(modules.items(), reverse=True)]
-        return [*lines, ""] if lines else []
+            if name not in operators:
+                modules["builtins"].append(name)
+            elif home != here or name in hidden:
+                modules[f".{home}" if home else BUILTIN_PACKAGE].append(name)
+        lines: list[str] = []
+        ours = sorted(modules.keys() - {"builtins", BUILTIN_PACKAGE}, key=natural)
+        for section in (["builtins"], [BUILTIN_PACKAGE], ours):
+            block = [line for each in section for line in import_from(each, modules[each], indent)]
+            lines += [*block, ""] if block else []
+        return lines

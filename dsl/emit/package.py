@@ -10,15 +10,17 @@ from pathlib import PurePosixPath
 from ..model import Group, Registry
 from . import binding
 from .group import Layout, group_module
-from .scope import Scope, import_from
+from .scope import Scope
 from .source import (
     INDENT,
     after,
     call,
     export_list,
+    import_from,
     lay_out,
     mapping,
     module,
+    natural,
     string,
     strings,
 )
@@ -79,11 +81,13 @@ def _parts(group: Group) -> Iterator[Group]:
 
 
 def _top_level(functions: Mapping[str, list[str]], scope: Scope) -> str:
-    for_tools = [import_from(".", ["params as params"], INDENT)]
-    for name, names in functions.items():
+    for_tools = [*import_from(".", ["params as params"], INDENT)]
+    for name in sorted(functions, key=natural):
         # The redundant alias is how a name outside `__all__` is exported.
-        aliases = [f"{each} as {each}" if each.startswith("_") else each for each in sorted(names)]
-        for_tools.append(import_from(f".{name}", aliases, INDENT))
+        aliases = [
+            f"{each} as {each}" if each.startswith("_") else each for each in functions[name]
+        ]
+        for_tools += import_from(f".{name}", aliases, INDENT)
     table = mapping((string(name), strings(names)) for name, names in functions.items())
     at_run_time = call(
         f"__getattr__, __dir__ = {scope.spell('lazy_exports')}",
@@ -92,8 +96,8 @@ def _top_level(functions: Mapping[str, list[str]], scope: Scope) -> str:
     public = (each for names in functions.values() for each in names if not each.startswith("_"))
     lines = [f"if {scope.spell('TYPE_CHECKING')}:", *for_tools, "else:"]
     lines += [lay_out(at_run_time, INDENT), "", export_list(public, scope.spell)]
-    body = "\n".join([scope.imports(), "", *lines])
-    return module("Array operators. A group is imported at its first use.", "the specs", body, [])
+    doc = "Array operators. A group is imported at its first use."
+    return module(doc, "the specs", scope.imports(), ["\n".join(lines)])
 
 
 def _carried_paths(registry: Registry, top: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..model import Code
-from .source import Brackets, lay_out
+from .source import import_from
 
 # What generated code may import, one block of the import section each. "" imports a module.
 _IMPORTS: tuple[dict[str, tuple[str, ...]], ...] = (
@@ -22,11 +22,10 @@ _IMPORTS: tuple[dict[str, tuple[str, ...]], ...] = (
         "typing": ("TYPE_CHECKING", "Any", "Final", "Literal", "NamedTuple", "TypeAlias")
         + ("TypedDict", "Unpack"),
     },
-    {"numpy": ("dtype",)},
     {
         "opdsl.dsl.carried": ("CarriedSpec",),
         "opdsl.runtime.binding": ("Array", "Composite", "DTypeLike", "Field", "Formula")
-        + ("Operator", "Signature"),
+        + ("Operator", "Signature", "dtype"),
         "opdsl.runtime.dialect": ("Choice", "Combination", "Config", "Declaration", "Graph")
         + ("Options", "SharedScalar", "Struct"),
         "opdsl.runtime.package": ("lazy_exports", "spread", "unpack"),
@@ -72,14 +71,8 @@ class Scope:
                     alias = self._spellings[name]
                     used[module].append(name if alias == name else f"{name} as {alias}")
             if used:
-                blocks.append("\n".join(import_from(*each) for each in used.items()))
+                blocks.append("\n".join(x for each in used.items() for x in import_from(*each)))
         return "\n\n".join(blocks)
-
-
-def import_from(module: str, names: list[str], indent: str = "") -> str:
-    start = f"from {module} import " if module else "import "
-    text = lay_out(Brackets(f"{start}(", names, ")"), indent)
-    return text if "\n" in text else f"{indent}{start}{', '.join(names)}"
 
 
 @functools.lru_cache(maxsize=256)

@@ -37,9 +37,8 @@ def params_module(registry: Registry) -> str:
     for name, struct in structs.items():
         enums = {e.name: classes[e.borrowed_from or (name, e.name)] for e in struct.enums}
         definitions.append(_struct_class(name, struct, enums, scope))
-    exports = export_list(structs, scope.spell)
-    head = f"{scope.imports()}\n\n{exports}".lstrip()
-    return module("The operators' parameter structs.", "the specs", head, definitions)
+    definitions.insert(0, export_list(structs, scope.spell))
+    return module("The operators' parameter structs.", "the specs", scope.imports(), definitions)
 
 
 def _names_in(struct: Struct) -> Iterator[str]:

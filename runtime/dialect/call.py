@@ -76,7 +76,10 @@ class Call:
             return reduce_like(impl, src, axis, keepdims, comp_graph)
 
     def arrays(self, inputs: Iterable[Any]) -> list[Any]:
-        return as_arrays(self._op.name, inputs, self.comp_graph)
+        op, inputs = self._op, list(inputs)
+        if op.elementwise or op.dtypes:  # A Python scalar is weak only until it is converted.
+            inputs = dispatch.prepare(op, *dispatch.choose(op.name, inputs), inputs)
+        return as_arrays(op.name, inputs, self.comp_graph)
 
     def converted(self, value: Any, function: Callable[[Any], Any]) -> Any:
         """One entry of `inputs_cvt`. Type checkers would refuse a direct call of untyped code."""

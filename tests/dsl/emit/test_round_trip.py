@@ -145,6 +145,21 @@ def test_a_docstring_holds_any_text():
         assert ast.literal_eval(docstring(text).encode().decode()).rstrip("\n") == text.rstrip("\n")
 
 
+def test_imports_and_exports_are_in_the_order_that_ruff_wants(build_package):
+    rng = random.Random(0)
+    names = {"".join(rng.choices("aBZ_012", k=rng.randrange(4))) for _ in range(300)}
+    names = {f"{first}{name}" for name in sorted(names) for first in [rng.choice("aAc")]}
+    names = sorted({name.lower(): name for name in sorted(names)}.values())
+    spec = "decl_raw_opr({!r}, inputs=[], body=['output = 1'])\n"
+    specs = {f"g{n}.py": "".join(map(spec.format, names[n::12])) for n in range(12)}
+    specs["private.py"] = "".join(spec.format(f"_{name}") for name in names[:9])
+    folder = Path(build_package(specs).__file__).parent
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--ignore-noqa"]
+    done = subprocess.run([*command, "--select", "I,RUF022"], cwd=folder, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
+    assert "noqa" not in (folder / "_g0.py").read_text("utf-8")
+
+
 def test_names_that_gave_way_still_pass_ruff(build_package):
     names = ["int", "Array", "options", "tuple", "Literal", "call", "inf", "float", "Struct"]
     lib = build_package(spec_text(dict(zip(PLAIN_NAMES, names, strict=True))))

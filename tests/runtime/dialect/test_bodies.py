@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from opdsl import runtime as rt
-from opdsl.runtime.dialect import Config
+from opdsl.runtime.dialect import Config, SharedScalar
 
 STRUCTS = """
 pdef('Axis').add_fields('int32', 'axis', 0)
@@ -132,6 +132,50 @@ decl_opr('Flat', inputs=['x'], params='Empty', body=['x = x.flatten()'], kernel=
     assert_array_equal(rt.jit(lib.scan)(X), X.cumsum())
     assert_array_equal(lib.minus(X, 1), 1 - X)
     assert_array_equal(lib.flat(X.tolist()), X.ravel())
+
+
+def test_a_structs_field_hides_nothing_from_a_body(declare):
+    lib = declare("""
+pdef('Odd').add_fields('int32', 'abs', 1, 'len', 2, 'near', 3, 'kwargs', 4, 'all_inputs', 5)
+decl_raw_opr('near', inputs=['x'], body=['output = x + 1'])
+decl_raw_opr('raw', inputs=['x'], params='Odd', body=['output = near(abs(x)) * len(x), kwargs'])
+decl_opr('Plain', inputs=['x'], params='Odd', body=['all_inputs = [abs(all_inputs[0])]'])
+""")
+    result, given = lib.raw(-X, len=9, kwargs=8)
+    assert (result.tolist(), given) == ((2 * X + 2).tolist(), {"len": 9, "kwargs": 8})
+    calls = spy(lib.plain)
+    assert_array_equal(lib.plain(-X, all_inputs=7), X)
+    assert calls[0][1] == {"abs": 1, "len": 2, "near": 3, "kwargs": 4, "all_inputs": 7}
+
+
+def test_a_body_leaves_scalars_weak(declare):
+    lib = declare("""
+import numpy as np
+decl_opr('Less', inputs=['x', 'y'], shape='elementwise', kernel=np.subtract, body=['y = -y'])
+""")
+    x = X.astype("float32")
+    assert_array_equal(lib.less(x, 2.0), x + 2, strict=True)
+    assert_array_equal(rt.jit(lambda x: lib.less(x, 2.0))(x), x + 2, strict=True)
+
+
+def test_rules_describe_all_results_of_a_kernel(declare):
+    lib = declare("""
+import numpy as np
+decl_opr('Order', inputs=['x'], outputs=[1], shape='(..., n) -> (..., n), (..., n)',
+         out_dtype=['x', 'int64'], kernel=lambda x: (np.sort(x), np.argsort(x)))
+""")
+    assert_array_equal(rt.jit(lib.order)(X), X.argsort(), strict=True)
+
+
+def test_a_compiled_function_reads_a_shared_scalar_at_each_call(declare):
+    lib = declare("decl_raw_opr('weigh', inputs=['x', 'by'])")
+    rt.register_kernel(lib.weigh, lambda x, by: x * by.get(), shape=lambda x, by: x)
+    by, graph = SharedScalar(2), rt.Graph()
+    x = graph.input("x", X.shape, X.dtype)
+    function = graph.compile(lib.weigh(x, by) + lib.weigh(X, by, comp_graph=graph))
+    assert_array_equal(function(X), 4 * X)
+    by.set(3)
+    assert_array_equal(function(X), 6 * X)
 
 
 def test_the_kernel_decides_how_many_results_there_are(declare):
