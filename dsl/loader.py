@@ -22,10 +22,9 @@ from .diagnostics import Diagnostic, Problem, suggest
 from .evaluate import Evaluator, compile_statement
 from .model import ImportedCallable, Location, Registry
 from .registry_json import builtin_registry
+from .settings import BUILTIN_PACKAGE, shortest
 from .sources import Source, Unusable
 from .vocabulary import WORDS, Call
-
-BUILTIN_PACKAGE = "opdsl.ops"
 
 _loads = itertools.count()
 
@@ -34,13 +33,15 @@ _loads = itertools.count()
 class Loaded:
     """What a load found. `registry` is None if any finding is an error.
 
-    `paths` and `texts` give each file that was read by its key in the registry.
+    `paths` and `texts` give each file that was read by its key in the registry. `specs` are the
+    files and folders that were asked for.
     """
 
     registry: Registry | None
     diagnostics: list[Diagnostic]
     paths: dict[str, Path]
     texts: Mapping[str, Sequence[str]]
+    specs: tuple[Path, ...]
 
     def render(self, diagnostic: Diagnostic, *, colour: bool = False) -> str:
         at = diagnostic.location
@@ -63,8 +64,7 @@ class Loaded:
         }
 
     def _shown(self, file: str) -> str:
-        path = self.paths.get(file, Path(file))
-        return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        return str(shortest(self.paths.get(file, Path(file))))
 
 
 def load(
@@ -105,6 +105,7 @@ def load(
         found,
         paths_read,
         {file: text.split("\n") for file, text in texts.items()},
+        tuple(Path(os.path.abspath(path)) for path in paths),
     )
 
 

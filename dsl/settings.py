@@ -55,7 +55,7 @@ class Settings:
     ) -> Settings:
         """Fill in what is not given from the nearest `pyproject.toml`."""
         root, table = _nearest_table()
-        own_specs = tuple(_shortest(root / spec) for spec in table.get("specs", ["opdefs"]))
+        own_specs = tuple(shortest(root / spec) for spec in table.get("specs", ["opdefs"]))
         if not specs and "specs" not in table and not own_specs[0].exists():
             raise NoSpecsError("no specs: name a file or a folder, or create the folder opdefs")
         specs = tuple(specs) or own_specs
@@ -69,11 +69,11 @@ class Settings:
             package = "ops" if own_package == BUILTIN_PACKAGE and not within else own_package
         _check_package_name(package)
 
-        out = out or _shortest(root / table.get("out", "_build"))
+        out = out or shortest(root / table.get("out", "_build"))
         # Trying out other specs must not replace the project's own package.
         same_specs = "specs" not in table or _resolved(specs) == _resolved(own_specs)
         if not package_dir and "package-dir" in table and package == own_package and same_specs:
-            package_dir = _shortest(root / table["package-dir"])
+            package_dir = shortest(root / table["package-dir"])
         return cls(
             specs,
             out,
@@ -105,10 +105,10 @@ def _nearest_table() -> tuple[Path, dict[str, Any]]:
     try:
         tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool")
     except (OSError, ValueError) as error:
-        raise SettingsError(f"{_shortest(file)}: {error}") from error
+        raise SettingsError(f"{shortest(file)}: {error}") from error
     if not isinstance(tools, dict) or "opdsl" not in tools:
         return here, {}
-    return file.parent, _checked(tools["opdsl"], f"{_shortest(file)}: [tool.opdsl]")
+    return file.parent, _checked(tools["opdsl"], f"{shortest(file)}: [tool.opdsl]")
 
 
 def _checked(table: object, where: str) -> dict[str, Any]:
@@ -143,7 +143,7 @@ def _check_package_name(package: str) -> None:
         raise SettingsError(f"the package name {package!r} clashes with the module {parts[0]!r}")
 
 
-def _shortest(path: Path) -> Path:
+def shortest(path: Path) -> Path:
     """`path` from the working folder where it lies inside it, which keeps messages short."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 

@@ -13,12 +13,11 @@ from pathlib import Path
 
 from .diagnostics import Diagnostic, Problem
 from .model import Location
+from .writer import MANIFEST
 
 MAX_FILE_SIZE = 16 * 2**20
 SUFFIXES = (".py", ".oprdecl")
-GENERATED_MARKER = ".opdsl-files"
 
-_NO_SPECS_BESIDE = {GENERATED_MARKER, "pyvenv.cfg"}
 _WIDE_MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32",
     codecs.BOM_UTF32_BE: "UTF-32",
@@ -51,7 +50,8 @@ def _search(top: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
     seen = set()
     for folder, subfolders, files in os.walk(top, onerror=on_error, followlinks=True):
         real = os.path.realpath(folder)
-        if real in seen or (folder != str(top) and not _NO_SPECS_BESIDE.isdisjoint(files)):
+        environment = "pyvenv.cfg" in files and folder != str(top)
+        if real in seen or MANIFEST in files or environment:
             subfolders.clear()
             continue
         seen.add(real)

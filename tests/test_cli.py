@@ -32,6 +32,11 @@ def opdsl(*arguments, status=0, **keywords):
     return result
 
 
+def test_a_generated_package_is_not_taken_for_specs():
+    opdsl("build", "--no-docs")
+    assert "there is no spec in" in opdsl("diff", "_build/ops", "_build/ops", status=1).stderr
+
+
 def test_version_and_help():
     assert opdsl("--version").stdout == f"opdsl {__version__}\n"
     assert len(cli.main.commands) == 8

@@ -74,10 +74,13 @@ def parse(source: str, mode: Literal["exec", "eval"]) -> Parsed:
                 raise too_deep
             compile(source, "<code>", mode, dont_inherit=True)
             table = symtable.symtable(source, "<code>", mode)
+            if mode == "exec" and ("\f" in source or "\n " in source or "\n\t" in source):
+                _compile_in_place(source)
     except (RecursionError, MemoryError):
         raise too_deep from None
     except SyntaxError as error:
-        raise too_deep if error.msg.startswith("too many") else error from None
+        deep = error.msg.startswith("too many") and not error.msg.endswith("blocks")
+        raise too_deep if deep else error from None
     except ValueError as error:
         raise SyntaxError(str(error)) from None
     for node in nodes:
@@ -90,6 +93,17 @@ def parse(source: str, mode: Literal["exec", "eval"]) -> Parsed:
         each.get_name() for each in symbols if each.is_assigned() or each.is_imported()
     )
     return Parsed(tree, tuple(nodes), bound, frozenset(_globals(table)) - bound)
+
+
+def _compile_in_place(statements: str) -> None:
+    """Indented, they may pass Python's limits on blocks, or change their meaning at a tab."""
+    for opening, indent in (("def f():", "\n    "), ("def f():\n    with f:", "\n        ")):
+        lines = f"\n{statements}\nreturn".replace("\n", indent)
+        try:
+            compile(opening + lines, "<code>", "exec", dont_inherit=True)
+        except SyntaxError as error:
+            error.lineno = max((error.lineno or 0) - opening.count("\n") - 1, 1)
+            raise
 
 
 def _globals(table: symtable.SymbolTable) -> Iterator[str]:

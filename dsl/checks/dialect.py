@@ -26,8 +26,6 @@ _MODULES = {
         *("cvt_to_opr_param_def", "cvt_to_reshape_unspec_axis", "cvt_to_vector_of_shape"),
     ),
 }
-_GLOBALS = (*_MODULES, "_opr_param_defs", "_reduce_like")
-_LOCALS = (*Dialect.OPTIONS, "dtype", "kwargs", "all_inputs", "cvt_result_kwargs")
 _KEYWORDS = (
     *("outputs", "has_out_dtype", "canonize_input_vars", "canonize_input_vars_args"),
     *("inputs_cvt", "local_defs", "have_config"),
@@ -64,7 +62,7 @@ class Reading:
     def names(self) -> list[str]:
         """What its code sees besides the inputs and fields."""
         defined = self.local_defs.parsed.bound if self.local_defs else ()
-        return [*_LOCALS, *_GLOBALS, *(each.name for each in self.record.params), *defined]
+        return [*Dialect.NAMES, *(each.name for each in self.record.params), *defined]
 
     def link(self, scope: Scope, local: Collection[str]) -> Dialect:
         # It all stands in one function, so a lambda in `local_defs` sees the body's names.
@@ -120,7 +118,7 @@ def read(
         or params
         or op.raw != arguments.has("body")
         or any(map(arguments.has, _KEYWORDS))
-        or not mentioned.isdisjoint((*Dialect.OPTIONS, *_GLOBALS))
+        or not mentioned.isdisjoint((*Dialect.OPTIONS, *Dialect.GLOBALS))
         or any((each.default or "").startswith(SHARED_SCALAR) for each in op.inputs)
     ):
         return None
@@ -142,6 +140,7 @@ def read(
     if record.has_out_dtype and "dtype" in [*own, *(each.name for each in params)]:
         message = "has_out_dtype adds the keyword 'dtype', which is already an argument"
         arguments["has_out_dtype"].report(Problem.DUPLICATE_NAME, message, "rename that one")
+    _check_mixture(record, arguments, body)
     return Reading(
         replace(record, params=_with_keywords(params, own, record, arguments, structs)),
         structs,
@@ -150,6 +149,22 @@ def read(
         arguments.read("inputs_cvt", lambda given: given.each(conversion), ()),
         arguments.read("canonize_input_vars_args", lambda it: Snippet(it, it.label, "eval"), None),
     )
+
+
+def _check_mixture(record: Dialect, arguments: Arguments, body: Snippet | None) -> None:
+    """Refuses a rule about inputs or results that the dialect moves out of their places."""
+    causes = {}
+    if arguments.has("canonize_input_vars_args"):
+        causes["grad"] = "canonize_input_vars_args moves the inputs"
+    if body and "all_inputs" in body.parsed.bound:
+        causes["grad"] = "the body rebinds all_inputs"
+    if record.outputs not in (None, (0,)):
+        rules = ("grad", "output_differentiability", "variants")
+        causes |= dict.fromkeys(rules, "outputs moves the results")
+    for key in filter(arguments.has, causes):
+        message = f"{key} cannot be given, since {causes[key]}"
+        help = "give it to a private operator, and call that from decl_raw_opr"
+        arguments[key].report(Problem.WRONG_ARGUMENTS, message, help)
 
 
 def read_struct_param(given: Given, parameters: Namespace, structs: Structs) -> StructParam:

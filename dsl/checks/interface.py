@@ -7,7 +7,7 @@ from typing import Literal
 from ..diagnostics import Problem, counted
 from ..model import Operator, Output
 from . import prose
-from .arguments import Given, Refused, read_all
+from .arguments import Arguments, Given, Refused, read_all
 from .names import Namespace, identifier, reserved
 
 
@@ -42,6 +42,12 @@ def output_count(op: Operator) -> int | None:
 
 def check_output_count(given: Given, op: Operator, count: int, noun: str) -> None:
     """Refuses an argument that does not hold one `noun` for each output."""
+    if op.dialect and op.dialect.outputs:  # a rule is about all of the kernel's results
+        if count <= max(op.dialect.outputs):
+            message = f"{given.label} has {counted(count, noun)}, but outputs picks a later result"
+            help = f"give one {noun} for each result of the kernel"
+            raise given.refuse(Problem.OUTPUT_COUNT, message, help)
+        return
     expected = output_count(op) or len(op.outputs)
     if count != expected and given.owner.sound("returns", "outputs"):
         held, outputs = counted(count, noun), counted(expected, "output")
@@ -75,7 +81,7 @@ def read_variants(given: Given, op: Operator) -> tuple[Literal["inplace", "out"]
             if any(each.name == "out" for each in op.parameters):
                 message = "an input or field is called 'out', as is the keyword of this variant"
                 item.report(Problem.RESERVED_NAME, message, "rename it, or drop the variant")
-        elif given.owner.sound("inputs", "returns") and (obstacle := _in_place_obstacle(op)):
+        elif obstacle := _in_place_obstacle(op, given.owner):
             message = f"there can be no in-place variant, since {obstacle}"
             item.report(Problem.BAD_VARIANT, message, "drop 'inplace', or use 'out'")
         return variant
@@ -85,7 +91,9 @@ def read_variants(given: Given, op: Operator) -> tuple[Literal["inplace", "out"]
     return tuple(variant for variant in variants if variant in chosen)
 
 
-def _in_place_obstacle(op: Operator) -> str | None:
+def _in_place_obstacle(op: Operator, arguments: Arguments) -> str | None:
+    if not arguments.sound("inputs", "returns"):
+        return None
     if output_count(op) != 1:
         return "it needs exactly one output"
     if not op.inputs:
@@ -93,6 +101,8 @@ def _in_place_obstacle(op: Operator) -> str | None:
     first = op.inputs[0]
     if first.variadic or first.default is not None:
         return f"its destination {first.name!r} is {'variadic' if first.variadic else 'optional'}"
+    if any(map(arguments.has, ("body", "canonize_input_vars", "canonize_input_vars_args"))):
+        return "a body or a conversion stands between the destination and the kernel"
     if op.name == "_":
         return "its name would be '__'"
     return None

@@ -23,6 +23,10 @@ def read_kernels(given: Given, op: Operator, file: str) -> tuple[Kernel, ...]:
             raise item.mistyped('a callable or "module:function"')
         signature = _signature(item.value)
         portable = signature is not None and "xp" in signature.parameters
+        if portable and any(each.name == "xp" for each in op.inputs):
+            message = "the kernel's parameter 'xp' makes it portable, so no input can go there"
+            help = "wrap it in a function that has another name for that input"
+            raise item.refuse(Problem.CALLABLE_MISMATCH, message, help)
         _check_call(item, op, signature, "kernel", ["xp"] * portable)
         function = SpecCallable(file, op.name, role("kernel", backend))
         return Kernel(backend or "default", function, portable)

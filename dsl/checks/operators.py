@@ -132,10 +132,13 @@ class Declaration:
                 return read_field(item, parameters)
             if isinstance(item.value, (list, tuple)):
                 return dialect.read_struct_param(item, parameters, self.structs)
-            raise item.mistyped("a Field, or a pair (argument, struct)", "write Field(name, type)")
+            help = "write Field(name, type), or a pair such as ('param', 'Name')"
+            raise item.mistyped("a Field, or a pair (argument, struct)", help)
 
         if isinstance(given.value, str):
             return (dialect.read_struct_param(given, parameters, self.structs),)
+        if isinstance(given.value, vocabulary.Pdef):
+            raise given.mistyped("a struct's name", f"write params={shown(str(given.value.name))}")
         return given.each(read)
 
     def _check_positional_fields(self, op: Operator) -> None:

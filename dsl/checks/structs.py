@@ -206,6 +206,8 @@ def _attribute(given: Given, what: str, names: Namespace, name: str | None = Non
     if name == "serialize" or re.match("_(?!_)", name):
         reason = "a struct keeps 'serialize', and names that start with '_', for its own use"
         reserved(given, f"a struct's {what}", name, reason)
+    elif (what, name) == ("field", "xp"):
+        reserved(given, "a field", name, "a portable kernel gets its namespace under that name")
     names.claim(name, f"the struct's {what}", given)
     return name
 
@@ -275,8 +277,19 @@ def _read_enum(arguments: Arguments, name: str, combinable: bool) -> Enum:
         message, help = f"the enum {name!r} has no members", "list them after its name"
         raise arguments["name"].refuse(Problem.WRONG_ARGUMENTS, message, help)
     read_all(arguments.rest, read_member)
+    if combinable:
+        _check_bits(members, arguments.rest)
     enum = Enum(name, tuple(members), combinable=combinable)
     return replace(enum, aliases=arguments.read("member_alias", lambda it: it.each(read_alias), ()))
+
+
+def _check_bits(members: Sequence[Member], givens: Sequence[Given]) -> None:
+    """A kernel gets a combination as the names of its bits, so each bit needs one."""
+    named = sum({each.value for each in members if each.value > 0 and each.value.bit_count() == 1})
+    for member, given in zip(members, givens, strict=True):
+        if member.value & ~named:
+            message = f"the member {member.name!r} has a bit that is no member by itself"
+            given.report(Problem.WRONG_VALUE, message, "write each bit like 'A = 1 << 2'")
 
 
 def _members(given: Given, enum: Enum) -> tuple[str, ...]:
