@@ -11,7 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from .autodiff import Pass
+    from .backprop import Pass
     from .graph import Graph
 
 

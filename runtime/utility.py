@@ -24,8 +24,7 @@ from .node import Value
 from .operator import Operator
 from .shapes import ArrayType, Shape, broadcast, may_equal, unguarded
 from .state import changed, state, warn
-from .tensor import Valueless
-from .tensor import refuse_loss_value as refuse_loss_value
+from .tensor import Valueless, refuse_loss_value
 
 BINDINGS: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {}
 

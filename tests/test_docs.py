@@ -47,7 +47,7 @@ def test_the_examples_run(page, build_package, tmp_path, monkeypatch):
     if specs := specs_in(page):
         build_package(specs, package="mylib")
     # A spec's own examples are for `opdsl test`, which gives them their scope.
-    text = re.sub(SPEC_BLOCKS[page.suffix], "", text).replace("```", "")
+    text = re.sub(SPEC_BLOCKS[page.suffix], "\n", text).replace("```", "")
     scope = {"np": np, "rt": rt, "ops": ops}
     test = doctest.DocTestParser().get_doctest(text, scope, page.name, str(page), 0)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE

@@ -11,7 +11,8 @@ from ..errors import OpError
 from ..graph import INPUT, Graph, GraphNode
 from ..node import Value, ancestors
 from ..operator import Operator
-from ..utility import PERSISTENT_STORAGE, VIRTUAL_LOSS, refuse_loss_value
+from ..tensor import refuse_loss_value
+from ..utility import PERSISTENT_STORAGE, VIRTUAL_LOSS
 from . import hints, storage
 from .program import Program, derive, located, results
 
