@@ -12,6 +12,7 @@ import numpy as np
 from .. import eager, rules
 from ..dtypes import DType
 from ..eager import NDArray
+from ..errors import NoKernelError
 from ..node import Node
 from ..shapes import ArrayType, is_static, may_equal
 from .program import FUSED, operands_of, types_of
@@ -49,19 +50,18 @@ def has_plain_fields(node: Node) -> bool:
 
 def kernel_of(node: Node) -> Callable[..., Any] | None:
     """The NumPy kernel of a node that does nothing but compute."""
-    implementation = node.op.implementation
-    plain = not node.op.side_effect and implementation.has_kernel("numpy")
     try:
-        return implementation.kernel("numpy").function if plain else None
-    except Exception:  # a kernel that cannot be imported is reported when it runs
+        return None if node.op.side_effect else node.op.implementation.kernel("numpy").function
+    except NoKernelError:  # which is reported when the node runs
         return None
 
 
 def ufunc_of(node: Node) -> np.ufunc | None:
     """The element-wise ufunc that gives just the node's result, so that nothing needs checking."""
-    kernel: Any = kernel_of(node) if node.op.elementwise else None
-    is_ufunc = type(kernel) is np.ufunc and not kernel.signature
-    return kernel if is_ufunc and _keeps_dtype(kernel, node) else None
+    kernel = kernel_of(node) if node.op.elementwise else None
+    if not isinstance(kernel, np.ufunc) or kernel.signature:
+        return None
+    return kernel if _keeps_dtype(kernel, node) else None
 
 
 def is_matrix_product(node: Node) -> bool:
@@ -77,10 +77,11 @@ def takes_buffers(node: Node) -> bool:
     return node.op is FUSED or ufunc_of(node) is not None or is_matrix_product(node)
 
 
-def _keeps_dtype(ufunc: np.ufunc, node: Node) -> bool:
-    if node.fields or None in node.inputs or len(node.types) != 1:
+def _keeps_dtype(ufunc: Any, node: Node) -> bool:
+    given = [value.type.dtype for value in node.inputs if value is not None]
+    if node.fields or len(given) != len(node.inputs) or len(node.types) != 1:
         return False
-    dtypes = loop_dtypes(ufunc, *[value.type.dtype for value in operands_of(node)])
+    dtypes = loop_dtypes(ufunc, *given)
     return dtypes is not None and dtypes[-1] == node.types[0].dtype
 
 

@@ -106,6 +106,9 @@ class CompiledFunction:
             )
         return tuple(given[name] for name in names)
 
+    def __deepcopy__(self, memo: object) -> CompiledFunction:
+        return self  # as for any function
+
     def __repr__(self) -> str:
         inputs = (f"{name}: {type}" for name, type in zip(self._names, self._types, strict=True))
         return f"<{_OWNER} ({', '.join(inputs)})>"

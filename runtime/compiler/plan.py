@@ -16,7 +16,6 @@ from ..utility import REQUIRE_DYNAMIC_STORAGE
 from .calls import is_view, takes_buffers, ufunc_of
 from .program import Program, operands_of, results
 
-
 _LINE = 64
 
 

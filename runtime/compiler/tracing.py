@@ -129,8 +129,8 @@ def _array(leaf: Any) -> NDArray:
     return dispatch.as_numpy("jit", "an argument", leaf)
 
 
-def _key(tree: Any, arrays: list[NDArray]) -> Hashable:
-    """What the trace depends on. The arrays, of which it does not, are appended to `arrays`."""
+def _key(tree: Any, arrays: list[NDArray]) -> Any:
+    """What a trace depends on. The arrays that it will run on are appended to `arrays`."""
     if type(tree) is np.ndarray and tree.dtype.isnative:
         arrays.append(tree)
         return tree.shape, tree.dtype

@@ -153,7 +153,7 @@ static void *run_part(void *argument) {
     memory += -(uintptr_t)memory % LINE;
     for (ptrdiff_t i = 0; i < blocks; i++) data[i] = memory + i * room;
 
-    int by_rows = 0;
+    int by_rows = 0, last = result->ndim - 1;
     for (ptrdiff_t i = 0; i < tape->arrays; i++) {
         int single = tape->is_scalar[i] && arrays[i].bytes == arrays[i].itemsize;
         kinds[i] = single ? SINGLE : is_flat(&arrays[i], result) ? FLAT : GATHERED;
@@ -168,7 +168,7 @@ static void *run_part(void *argument) {
         /* End on a cache line of the result, so that the next block starts on one. */
         const uintptr_t end = (uintptr_t)result->data + (start + BLOCK) * result->itemsize;
         count = least(BLOCK - (int)(end % LINE) / (int)result->itemsize, part->stop - start);
-        if (by_rows) count = least(count, result->shape[result->ndim - 1] - index[result->ndim - 1]);
+        if (by_rows) count = least(count, result->shape[last] - index[last]);
         for (ptrdiff_t i = 0; i < tape->arrays; i++) {
             const ptrdiff_t needed = tape->is_scalar[i] ? 1 : count;
             if (kinds[i] == FLAT) data[i] = arrays[i].data + start * arrays[i].itemsize;
@@ -187,7 +187,7 @@ static int run_parts(const Tape *tape, const Buffer *arrays, ptrdiff_t size) {
     const ptrdiff_t count = wanted ? least(least(tape->threads, MOST_THREADS), wanted) : 1;
     Part parts[MOST_THREADS];
     for (ptrdiff_t i = 0; i < count; i++) {
-        parts[i] = (Part){tape, arrays, size * i / count, size * (i + 1) / count};
+        parts[i] = (Part){tape, arrays, .start = size * i / count, .stop = size * (i + 1) / count};
         if (i) parts[i].is_thread = !pthread_create(&parts[i].thread, NULL, run_part, &parts[i]);
     }
     int status = 0;

@@ -33,7 +33,8 @@ static inline __attribute__((always_inline)) float tanh_float(float x) {
     float y = from_bits(size - saturated <= infinity - saturated ? saturated : size);
     /* Adding this rounds to an integer, and leaves the exponent of 2^k in the low bits. */
     const float rounder = 0x1.8p23f + 127;
-    float shifted = MULTIPLY_ADD(y, 2.88539008f, rounder), power = from_bits(to_bits(shifted) << 23);
+    float shifted = MULTIPLY_ADD(y, 2.88539008f, rounder);
+    float power = from_bits(to_bits(shifted) << 23);
     float r = MULTIPLY_ADD(shifted - rounder, -0.34657359f, y);
     float series = MULTIPLY_ADD(r, 0.044424027f, 0.1338653f);
     series = MULTIPLY_ADD(r, series, 0.3333376f);

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,36 +37,29 @@ class Native:
         self, program: Program, settings: Settings, *, generate_all: bool, by_rows: bool
     ) -> None:
         nodes = operators_of(program)
-        for value in (value for node in nodes for value in operands_of(node)):
-            _require_c_type(value.type.dtype)
-        for node in nodes:
-            _require_c_type(node.types[0].dtype)
-        in_c = set(filter(loops.expression_of if generate_all else loops.only_expression_of, nodes))
-        borrowed = {node: _numpy_loop(node) for node in nodes if node not in in_c}
+        for type in (*(v.type for v in program.inputs), *(n.types[0] for n in program.nodes)):
+            if type.dtype not in loops.C_TYPES:
+                raise Unavailable(f"there is no C for {type.dtype}")
         self._driver = load(source_of("driver.c"), settings).run
         self._driver.argtypes = ctypes.c_char_p, ctypes.py_object
 
+        in_c = set(filter(loops.expression_of if generate_all else loops.only_expression_of, nodes))
+        borrowed = {node: _numpy_loop(node) for node in nodes if node not in in_c}
+        self._capsules = {capsule for capsule, _ in borrowed.values()}
         tape = Tape(program, list(_batches(nodes, in_c)))
+        self._constants = tape.constants
         scalars = {value for value in tape.sources if _is_scalar(value.type.shape, by_rows)}
         bodies = [loops.body_of(s, scalars) if s.nodes[0] in in_c else None for s in tape.steps]
-        distinct = list(dict.fromkeys(filter(None, bodies)))
-        library: Any = distinct and load(loops.library_of(distinct), settings)
-        addresses = {
-            body: ctypes.cast(library[f"loop{index}"], ctypes.c_void_p).value
-            for index, body in enumerate(distinct)
-        }
-        self.generated_loops = len(distinct)
-        self._constants = tape.constants
-        self._capsules = {capsule for capsule, _ in borrowed.values()}
+        generated = _built(dict.fromkeys(filter(None, bodies)), settings)
+        self.generated_loops = len(generated)
 
-        arrays = len(tape.sources) + len(program.outputs)
-        words: list[Any] = [arrays, len(tape.scratch), len(tape.steps), len(nodes)]
-        words += [settings.threads, by_rows]
-        words += [value in scalars for value in (*tape.sources, *program.outputs)]
+        # The words of `Tape` and each `Step` in driver.c.
+        arrays = [*tape.sources, *program.outputs]
+        words = [len(arrays), len(tape.scratch), len(tape.steps), len(nodes), settings.threads]
+        words += [by_rows, *[value in scalars for value in arrays]]
         for step, body in zip(tape.steps, bodies, strict=True):
-            operands = step.operands if body else operands_of(step.nodes[0])
-            arguments = [*operands, *step.results]
-            words += (addresses[body], 0, 0) if body else borrowed[step.nodes[0]][1]
+            arguments = [*(step.operands if body else operands_of(step.nodes[0])), *step.results]
+            words += (generated[body], 0, 0) if body else borrowed[step.nodes[0]][1]
             words += [len(arguments), *[tape.blocks[value] for value in arguments]]
             words += [0 if value in scalars else value.type.dtype.itemsize for value in arguments]
         self._tape = np.array(words, np.uintp).tobytes()
@@ -83,9 +76,15 @@ def _is_scalar(shape: Shape, by_rows: bool) -> bool:
     return all(size == 1 for size in (shape[-1:] if by_rows else shape))
 
 
-def _require_c_type(dtype: DType) -> None:
-    if dtype not in loops.C_TYPES:
-        raise Unavailable(f"there is no C for {dtype}")
+def _built(bodies: Collection[str], settings: Settings) -> dict[str, Any]:
+    """The address of the function for each body."""
+    if not bodies:
+        return {}
+    library = load(loops.library_of(bodies), settings)
+    return {
+        body: ctypes.cast(library[f"loop{index}"], ctypes.c_void_p).value
+        for index, body in enumerate(bodies)
+    }
 
 
 def _batches(nodes: Sequence[Node], in_c: set[Node]) -> Iterator[list[Node]]:
