@@ -13,7 +13,17 @@ from .checks.dtypes import KINDS
 from .checks.fields import convert, describe
 from .checks.structs import python_type
 from .diagnostics import listed
-from .model import Constant, Operator, OutDType, Registry, Signature, Struct, StructField, Type
+from .model import (
+    Constant,
+    Dialect,
+    Operator,
+    OutDType,
+    Registry,
+    Signature,
+    Struct,
+    StructField,
+    Type,
+)
 
 # Whether it breaks callers, and what happened.
 _Changes: TypeAlias = Iterator[tuple[bool, str]]
@@ -74,13 +84,18 @@ def _renamed(removed: Sequence[Operator], added: Iterable[Operator]) -> dict[str
         return [op.declared_name, *([(op.desc.value,)] if op.desc else [])]
 
     candidates = {mark: op.name for op in added for mark in marks(op)}
-    return {op.name: candidates[m] for op in removed for m in marks(op) if m in candidates}
+    origins = {candidates[m]: op.name for op in removed for m in marks(op) if m in candidates}
+    return {old: new for new, old in origins.items()}
 
 
 def _compare_operators(
     old: Operator, new: Operator, before: Mapping[str, Struct], after: Mapping[str, Struct]
 ) -> _Changes:
     yield from _compare_parameters(_parameters(old, before), _parameters(new, after))
+    was, now = ({p.name: p.struct for p in (op.dialect or Dialect()).params} for op in (old, new))
+    for name in was:
+        if now.get(name, was[name]) != was[name]:
+            yield True, f"the struct of {name!r} changed from {was[name]} to {now[name]}"
     if _outputs(old) != _outputs(new):
         named_only = not old.outputs and len(new.outputs) == 1 and not new.outputs[0].variadic
         named_only = named_only and _picked(old) == _picked(new)
@@ -255,7 +270,8 @@ def _outputs(op: Operator) -> str:
 
 
 def _out_dtype(op: Operator) -> str:
-    if op.out_dtype is None:
+    lone = len(op.inputs) == 1 and not op.inputs[0].variadic
+    if op.out_dtype is None or (lone and op.out_dtype == (OutDType("input", op.inputs[0].name),)):
         return "the promoted one"
     rules = op.out_dtype if isinstance(op.out_dtype, tuple) else (op.out_dtype,)
     names = [

@@ -56,7 +56,8 @@ class Settings:
         """Fill in what is not given from the nearest `pyproject.toml`."""
         root, table = _nearest_table()
         own_specs = tuple(shortest(root / spec) for spec in table.get("specs", ["opdefs"]))
-        if not specs and "specs" not in table and not own_specs[0].exists():
+        has_specs = "specs" in table or own_specs[0].exists()
+        if not specs and not has_specs:
             raise NoSpecsError("no specs: name a file or a folder, or create the folder opdefs")
         specs = tuple(specs) or own_specs
         for spec in specs:
@@ -71,7 +72,7 @@ class Settings:
 
         out = out or shortest(root / table.get("out", "_build"))
         # Trying out other specs must not replace the project's own package.
-        same_specs = "specs" not in table or _resolved(specs) == _resolved(own_specs)
+        same_specs = not has_specs or _resolved(specs) == _resolved(own_specs)
         if not package_dir and "package-dir" in table and package == own_package and same_specs:
             package_dir = shortest(root / table["package-dir"])
         return cls(

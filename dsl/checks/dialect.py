@@ -137,6 +137,8 @@ def read(
         has_out_dtype=arguments.read("has_out_dtype", Given.flag, False),
         have_config=arguments.read("have_config", Given.flag, True),
     )
+    if op.raw and any(each.name == "dtype" for each in op.inputs):  # It hides the option.
+        record = replace(record, has_out_dtype=False)
     if record.has_out_dtype and "dtype" in [*own, *(each.name for each in params)]:
         message = "has_out_dtype adds the keyword 'dtype', which is already an argument"
         arguments["has_out_dtype"].report(Problem.DUPLICATE_NAME, message, "rename that one")
@@ -196,7 +198,8 @@ def _with_keywords(
     for param in params:
         fields = [field.name for field in structs[param.struct].fields]
         # An argument and its struct's only field may share a name: one keyword serves both.
-        keywords = tuple(name for name in fields if name not in taken or fields == [param.name])
+        shared = fields == [param.name] and param.name not in own
+        keywords = tuple(name for name in fields if name not in taken or shared)
         for name in fields:
             if name not in keywords:
                 message = f"the field {name!r} of {param.struct} has the name of {taken[name]}"

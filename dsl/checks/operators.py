@@ -109,7 +109,9 @@ class Declaration:
         inputs: tuple[Input, ...] = ()
         with suppress(Refused):
             inputs = arguments.require("inputs", lambda it: read_inputs(it, parameters, raw=raw))
-        params = arguments.read("params", lambda given: self._read_params(given, parameters), ())
+        # A raw operator's input hides a struct argument of its name, as it does any option.
+        names = parameters, Namespace() if raw else parameters
+        params = arguments.read("params", lambda given: self._read_params(given, *names), ())
         literal = arguments["name"].literal() if "name" in arguments else None
         op = Operator(
             name,
@@ -126,17 +128,19 @@ class Declaration:
             op = replace(op, inputs=annotate_inputs(arguments, op))
         return op, [each for each in params if isinstance(each, StructParam)]
 
-    def _read_params(self, given: Given, parameters: Namespace) -> tuple[Field | StructParam, ...]:
+    def _read_params(
+        self, given: Given, parameters: Namespace, options: Namespace
+    ) -> tuple[Field | StructParam, ...]:
         def read(item: Given) -> Field | StructParam:
             if isinstance(item.value, vocabulary.Field):
                 return read_field(item, parameters)
             if isinstance(item.value, (list, tuple)):
-                return dialect.read_struct_param(item, parameters, self.structs)
+                return dialect.read_struct_param(item, options, self.structs)
             help = "write Field(name, type), or a pair such as ('param', 'Name')"
             raise item.mistyped("a Field, or a pair (argument, struct)", help)
 
         if isinstance(given.value, str):
-            return (dialect.read_struct_param(given, parameters, self.structs),)
+            return (dialect.read_struct_param(given, options, self.structs),)
         if isinstance(given.value, vocabulary.Pdef):
             raise given.mistyped("a struct's name", f"write params={shown(str(given.value.name))}")
         return given.each(read)

@@ -16,12 +16,12 @@ WIDTH = 88
 
 # Lints that an author's choices set off in our lines, each with a pattern that finds them.
 _AUTHORS_LINTS = {
-    "B006": r"\w: [^=\n]+ = [\[{]",  # a list as a default
+    "B006": r": [^=\n]{1,200} = [\[{]",  # a list as a default
     "B008": r" = SharedScalar_*\(",
     "E501": rf"(?m)^.{{{WIDTH + 1}}}",  # doc text is never wrapped anew
     "I001": r"\n\n +(from \S+ )?import ",  # a body's own imports, after ours
     "PYI030": r"\| Literal_*\[",
-    "PYI041": r"(int|float|complex) \|.* (builtins_*\.)?(int|float|complex)\b",
+    "PYI041": r"\| (builtins_*\.)?(int|float|complex)\b",
 }
 
 # Gives the spelling, where the text will stand, of a name such as `int`, `Literal` or `inf`.

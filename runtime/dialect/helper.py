@@ -12,7 +12,7 @@ from ..errors import ParamError
 from ..fields import Field
 from ..graph import Graph, Var, graph_of
 from ..package import spread
-from .structs import Struct
+from .structs import Struct, is_default
 
 _Struct = TypeVar("_Struct", bound=Struct)
 
@@ -70,6 +70,8 @@ class Helper:
         places = [i for i, size in enumerate(sizes) if not _is_computed(size) and size == -1]
         if len(places) > 1:
             raise ParamError(self._name, f"only one size may be -1, got the shape {shape}")
+        if is_default(type(axis_param), "axis", axis_param.axis):
+            axis_param.axis = _NO_AXIS
         for place in places:
             if axis_param.axis not in (_NO_AXIS, place):
                 problem = f"the shape has -1 at axis {place}, but axis {axis_param.axis} was given"

@@ -58,6 +58,7 @@ def changes(registry_of):
         ('"x": "grad"', '"x": None', "pool", "gradient for 'x' removed"),
         ('"A", "B"', '"A"', "params.S", "narrowed"),
         ('"n", 1', '"n", 2', "legacy", "from 1 to 2"),
+        ('params="S"', 'params="Empty"', "legacy", "struct of 'param' changed from S to Empty"),
         ("outputs=[0]", "outputs=[1]", "legacy", "outputs changed"),
     ],
 )
@@ -88,6 +89,17 @@ def test_compatible_changes(changes, replacements, words):
     found = changes(*replacements)
     assert not any(change.breaking for change in found), found
     assert any(words in change.message for change in found), found
+
+
+def test_a_lone_inputs_dtype_is_the_promoted_one(registry_of):
+    spec = "decl_opr('A', inputs=['x'], out_dtype={!r})"
+    assert compare(registry_of(spec.format(None)), registry_of(spec.format("x"))) == []
+
+
+def test_two_operators_are_not_renamed_to_one(registry_of):
+    spec = "for name in {!r}: decl_opr(name, inputs=[], desc='Alike.')"
+    found = compare(registry_of(spec.format("AB")), registry_of(spec.format("C")))
+    assert sorted(change.message for change in found) == ["removed", "renamed to c"]
 
 
 def test_what_callers_cannot_see_is_no_change(changes):

@@ -39,6 +39,14 @@ def test_only_the_projects_own_build_goes_to_its_package_dir():
     assert Settings.find(package="trial").package_dir == Path("_build/trial")
 
 
+def test_the_folder_opdefs_is_the_projects_own_by_default():
+    Path("pyproject.toml").write_text('[tool.opdsl]\npackage-dir = "src/ops"')
+    assert Settings.find().package_dir == Path("src/ops")
+    assert Settings.find([Path("other")]).package_dir == Path("_build/ops")
+    Path("opdefs").rmdir()
+    assert Settings.find([Path("other")]).package_dir == Path("src/ops")
+
+
 def test_other_specs_are_not_taken_for_the_built_in_ones():
     Path("pyproject.toml").write_text('[tool.opdsl]\npackage = "opdsl.ops"')
     assert Settings.find().package == "opdsl.ops"

@@ -245,8 +245,9 @@ decl_opr('Blank', inputs=['sizes'], params='Empty', canonize_input_vars='canoniz
 @pytest.mark.parametrize(
     ("sizes", "axis"), [(6, 7), (-1, 0), ([3, -1], 1), ((3, 2), 7), (np.array([-1, 2]), 0)]
 )
-def test_a_shape_is_an_int_a_list_or_an_array(declare, sizes, axis):
-    lib = declare(RESHAPE)
+@pytest.mark.parametrize("struct", ["MaybeAxis", "Axis"])
+def test_a_shape_is_an_int_a_list_or_an_array(declare, sizes, axis, struct):
+    lib = declare(RESHAPE.replace("MaybeAxis", struct))
     calls = spy(lib.mould, lambda x, sizes, axis: x.reshape(sizes))
     assert_array_equal(lib.mould(X, sizes), X.reshape(sizes))
     [((_, given), fields)] = calls
@@ -322,6 +323,16 @@ decl_raw_opr('kinds', inputs=['name', 'comp_graph'], body=[
     for array in (X, rt.Tensor(X), var, torch.ones(1)):
         assert lib.kinds(array, comp_graph=var.graph) == (True, True, None)
     assert lib.kinds(name="text", comp_graph=X) == (False, False, None)
+
+
+def test_a_raw_input_hides_dtype_or_a_struct_argument(declare):
+    lib = declare("""
+decl_raw_opr('peek', inputs=['param', 'dtype'], params='Blend', has_out_dtype=True,
+             body=['output = param, dtype, kwargs, config.dtype'])
+decl_raw_opr('along', inputs=['axis'], params=[('axis', 'Axis')], body=['output = axis, kwargs'])
+""")
+    assert lib.peek("p", dtype="d", gain=2) == ("p", "d", {"gain": 2}, None)
+    assert lib.along(axis="a") == ("a", {})
 
 
 @pytest.mark.parametrize(
