@@ -82,7 +82,11 @@ class Call:
 
     @functools.cached_property
     def _key(self) -> Hashable:
-        return self.op.implementation, static_key(dict(self.fields))
+        # A kept call holds the caller's own list or dict, which an equal one cannot stand in for.
+        def leaf(value: Any) -> Any:
+            return (type(value), id(value)) if isinstance(value, list | dict) else value
+
+        return self.op.implementation, static_key(self.map_fields(leaf).fields)
 
     def __hash__(self) -> int:
         return hash(self._key)

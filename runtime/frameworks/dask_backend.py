@@ -16,6 +16,7 @@ from .. import dispatch
 from ..dtypes import DType
 from ..eager import NDArray
 from ..errors import OpError, ShapeError
+from ..graph import infer
 from ..operator import Operator, operator_of
 from ..shapes import ArrayType, is_static
 from .batching import leading_ranks
@@ -68,7 +69,9 @@ def _suits_portable_kernel(op: Operator, operands: Sequence[Any]) -> bool:
 
 def _map_blocks(call: Call, operands: Sequence[Any]) -> list[Any]:
     """Run the NumPy kernel on each block of the leading dimensions, with the others whole."""
-    types = call.result_types(dispatch.types_of(operands))
+    given = dispatch.types_of(operands)
+    # A portable kernel needs no rule: its types follow from tracing it.
+    types = infer(call.op, given, dict(call.fields)) if call.native else call.result_types(given)
     ranks = [None if operand is None else operand.ndim for operand in operands]
     leading = [rank or 0 for rank in leading_ranks(call, ranks)]
     depth = max(leading)

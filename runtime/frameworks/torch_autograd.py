@@ -22,11 +22,11 @@ def record(call: Call, compute: Compute, operands: Sequence[Any]) -> Sequence[to
     """Compute the results as one node, whose gradient the formulas own."""
     if not any(x is not None and _may_be_differentiated(x) for x in operands):
         return compute(call, operands)
-    guarded = [
-        _Barrier.apply(call, i, operand) if _lacks_formula(call, i, operand) else operand
-        for i, operand in enumerate(operands)
-    ]
-    results: Sequence[torch.Tensor] = _Node.apply(call, compute, *guarded)
+    guarded = list(operands)
+    for i, operand in enumerate(operands):
+        if _lacks_formula(call, i, operand):
+            guarded[i] = _Barrier.apply(call, i, operand)  # type: ignore[no-untyped-call]
+    results: Sequence[torch.Tensor] = _Node.apply(call, compute, *guarded)  # type: ignore[no-untyped-call]
     return results
 
 

@@ -1,6 +1,8 @@
 """What holds for a plain call on every framework."""
 
 import math
+import re
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from opdsl import ops
 from opdsl import runtime as rt
+from opdsl.runtime import frameworks
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0), (3, 5)])
@@ -88,6 +91,14 @@ def test_fields_reach_the_kernel_exactly(lib, framework, seen, value):
     assert repr(seen) == repr([(fields,), (others,)])
 
 
+def test_equal_lists_in_a_field_are_not_confused(lib, autodiff, seen):
+    x, first, second = autodiff.array(np.zeros(2, np.float32)), [1], [1]
+    np.asarray(autodiff.vmap(lambda x: lib.tell(x, extra=first))(x))
+    first.append(2)
+    np.asarray(autodiff.vmap(lambda x: lib.tell(x, extra=second))(x))
+    assert seen[-1][0]["extra"] is second
+
+
 def test_dtype_field_is_the_frameworks_on_both_sides(lib, framework, seen, random):
     x = framework.array(random(3))
     half = framework.array(np.zeros(1, np.float16)).dtype
@@ -162,6 +173,13 @@ def test_builtins_run(framework, random):
 
     x = random(4, 3)
     assert_allclose(np.asarray(function(framework.array(x))), function(x), rtol=1e-5)
+
+
+def test_only_public_names_of_the_frameworks_are_used():
+    private = re.compile(r"\b(torch|jax|jnp|dask|da)(\.\w+)*\._[a-zA-Z]|\._(version|base)\b")
+    sources = list(Path(frameworks.__file__).parent.glob("*.py"))
+    assert sources
+    assert [path.name for path in sources if private.search(path.read_text())] == []
 
 
 def test_no_framework_is_imported_before_the_caller_has(fresh_process):

@@ -54,6 +54,7 @@ def test_unknown_chunk_sizes(lib):
     assert_array_equal(lib.times(x, lib.hinge(x)).compute(), kept * (kept - 0.5))
     assert_array_equal(lib.times(x, 2).compute(), kept * 2)
     assert_array_equal(lib.backwards(x).compute(), kept[::-1])
+    assert_allclose(lib.bump(x).compute(), kept * np.tanh(kept))
     assert lib.total(x).compute() == 15
     assert ops.mean(x).compute() == 3.75
 

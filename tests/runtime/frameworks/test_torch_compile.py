@@ -54,7 +54,7 @@ def test_compiles_before_and_after_numpy_calls(build_package):
     mix, x = build_package(spec).mix, torch.ones(2)
     for _ in range(2):
         assert compiled(lambda x: mix(2.0, mix(x, x)))(x).tolist() == [4, 4]
-        assert compiled(lambda x: mix(mix(np.ones(2), 1.0), x))(x).tolist() == [3, 3]
+        assert compiled(lambda x: mix(mix(np.ones(2), np.ones(2)), x))(x).tolist() == [3, 3]
         mix(np.ones(2), 2.0)
         mix(np.ones(2), np.ones(2))
         torch.compiler.reset()
@@ -99,6 +99,7 @@ def test_creation_and_numpy_operands():
     def function(x):
         return ops.add(ops.add(x, offsets), ops.exp(ops.zeros(3))), ops.ones(2)
 
+    ops.exp(offsets)
     result, made = compiled(function)(torch.ones(3))
     assert result.tolist() == [2, 3, 4]
     assert type(made) is np.ndarray
