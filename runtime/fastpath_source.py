@@ -121,7 +121,8 @@ def source(op: Operator, kernel: Kernel) -> str:
         fields="{" + ", ".join(f"{field.name!r}: {f}" for f, field in fields.items()) + "}",
         keywords="".join(f"{field.name}={f}, " for f, field in fields.items())
         + "xp=xp" * kernel.portable,
-        are_arrays=each("type(x#) is ndarray", "True", " and "),
+        # Unlike `type`, this is false to torch.compile, which must go the general way.
+        are_arrays=each("x#.__class__ is ndarray", "True", " and "),
         are_tensors="False" if op.inlined else each("type(x#) is Tensor", "True", " and "),
         check_fields=_NEXT_LINE.join(
             f"if not ({_is_plain(f, field, field.type)}): {f} = {f}_rule.convert(op.name, {f})"
