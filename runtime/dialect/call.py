@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -53,8 +52,6 @@ class Call:
                 self.params[name] = value
             elif not is_default(op.struct_of[name], name, value):
                 self.kwargs[name] = value
-        for argument, value in self.params.items():
-            self.params[argument] = copy.copy(value) if isinstance(value, Struct) else value
         self.helper = Helper(op.name, self.comp_graph)
 
     @property

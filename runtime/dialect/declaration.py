@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypedDict, TypeVar, cast
@@ -72,13 +73,13 @@ class Declaration(Operator):
         return self._composite.convert(*values)
 
     def binds(self, function: _Function) -> _Function:
-        """torch.compile cannot read a body, so it records the call whole."""
+        """A call gets its own copy of each struct, which its body or its node may keep."""
 
         @functools.wraps(function)
         def entry(*args: Any, **kwargs: Any) -> Any:
             if not frameworks.dynamo_is_tracing():
-                return function(*args, **kwargs)
-            # A struct goes by value, since it may have changed by the next call.
+                return function(*map(_own, args), **{k: _own(v) for k, v in kwargs.items()})
+            # torch.compile cannot read a body, so it records the call whole, with structs by value.
             pairs = [
                 (type(value), as_keywords(value)) if isinstance(value, Struct) else (None, value)
                 for value in (*args, *kwargs.values())
@@ -112,3 +113,7 @@ class Declaration(Operator):
         except OpError as error:
             error._within(self.name)
             raise
+
+
+def _own(value: Any) -> Any:
+    return copy.copy(value) if isinstance(value, Struct) else value

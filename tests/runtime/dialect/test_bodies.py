@@ -148,6 +148,19 @@ decl_opr('Plain', inputs=['x'], params='Odd', body=['all_inputs = [abs(all_input
     assert calls[0][1] == {"abs": 1, "len": 2, "near": 3, "kwargs": 4, "all_inputs": 7}
 
 
+def test_a_struct_given_as_an_input_is_copied_too(declare):
+    lib = declare("""
+decl_raw_opr('gain', inputs=['x', 'param'],
+             body=['param.gain += 1', 'output = _mgb._Opr.gain(x, param, config)'])
+""")
+    rt.register_kernel(lib.gain, lambda x, param: x * param.gain, shape=lambda x, param: x)
+    param, graph = lib.params.Blend(gain=2), rt.Graph()
+    y = lib.gain(graph.input("x", X.shape, X.dtype), param)
+    assert param.gain == 2
+    param.gain = 9
+    assert_array_equal(graph.compile(y)(X), 3 * X)
+
+
 def test_a_body_leaves_scalars_weak(declare):
     lib = declare("""
 import numpy as np
