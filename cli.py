@@ -139,7 +139,7 @@ def check(specs: tuple[Path, ...], strict: bool | None, format: str) -> None:
 @main.command(epilog=_examples("opdsl test", "opdsl test -k shrink --backend torch"))
 @_specs
 @click.option("-k", "keyword", metavar="NAME", help="Only operators whose name holds NAME.")
-@click.option("--backend", "backends", metavar="NAME", multiple=True, help="Only this backend.")
+@click.option("--backend", "backends", metavar="NAME", multiple=True, help="Only this and NumPy.")
 def test(specs: tuple[Path, ...], keyword: str | None, backends: tuple[str, ...]) -> None:
     """Run the conformance tests that follow from the declarations."""
     from .conformance.runner import run

@@ -6,9 +6,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..dsl import model
 from ..dsl.settings import Settings, SettingsError
-from .kinds import BACKENDS
-from .library import Check, Library, choose_backends
+from .check import Check
+from .kinds import BACKENDS, choose_backends, kinds
+from .library import Library
 
 __all__ = ["Check", "checks", "find_check"]
 
@@ -21,18 +23,23 @@ def checks(
     The specs default to those of ``[tool.opdsl]``, and the backends to all that are installed.
     """
     library, chosen = _library(specs), choose_backends(backends)
-    return [check for name in library.operators(keyword) for check in library.checks(name, chosen)]
+    return [check for op in library.operators(keyword) for check in _checks(library, op, chosen)]
 
 
 def find_check(name: str, *specs: str | os.PathLike[str]) -> Check:
     """The check with this name, such as ``"soft_shrink-grad"`` or ``"soft_shrink-torch.vmap"``."""
-    library, operator = _library(specs), name.partition("-")[0]
-    known = library.checks(operator, BACKENDS) if operator in library.registry.ops else []
+    library = _library(specs)
+    op = library.registry.ops.get(name.partition("-")[0])
+    known = _checks(library, op, BACKENDS) if op else []
     for check in known:
         if str(check) == name:
             return check
     hint = f"its checks are {', '.join(map(str, known))}" if known else "no operator has that name"
     raise SettingsError(f"there is no check {name!r}; {hint}")
+
+
+def _checks(library: Library, op: model.Operator, backends: Sequence[str]) -> list[Check]:
+    return [Check(library, op, kind) for kind in kinds(backends) if kind.applies(op)]
 
 
 def _library(specs: Sequence[str | os.PathLike[str]]) -> Library:

@@ -28,8 +28,8 @@ class Tier(IntEnum):
 class Case:
     """`inputs` are passed by position and `fields` by keyword.
 
-    `ties` marks data that sits on kinks on purpose, and `incidental` a dtype that the declaration
-    allows without naming it.
+    `ties` marks data that sits on kinks on purpose, and `incidental` a call that is allowed only
+    because nothing forbids it.
     """
 
     inputs: tuple[Any, ...]

@@ -173,9 +173,9 @@ class _Probe:
         try:
             results = self.function(arrays)
         except (ValueError, ArithmeticError, AssertionError):  # the step left the domain
-            return np.full_like(self.centre, np.nan)
+            return np.full(self.centre.shape, np.nan)
         if [result.shape for result in results] != self.shapes:
-            return np.full_like(self.centre, np.nan)
+            return np.full(self.centre.shape, np.nan)
         return self.flatten(results)[self.counted] - self.centre  # type: ignore[no-any-return]
 
     def estimate(self, index: tuple[int, ...], step: float, eps: float) -> _Estimate:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime import OpError
 from ..runtime.eager import NDArray
 from . import derivatives
 from .case import Case
@@ -41,8 +42,11 @@ class Checks(ABC):
 
     def excuse(self, name: str, error: Exception) -> str | None:
         """Why the declaration, or the framework itself, allows this error."""
-        if self.subject.utility and f"{self.subject.op.name}: " in str(error):
-            return "a utility operator may refuse a framework"
+        if self.subject.utility:
+            try:
+                self.call(*self.inputs())
+            except OpError:
+                return "a utility operator may refuse a framework"
         return why_shapeless(self.subject, self.case) if self.needs_shapes(name) else None
 
     def needs_shapes(self, name: str) -> bool:
@@ -117,6 +121,7 @@ class Transforms(Checks):
         try:
             _, pushed = jvp(primals, tuple(map(self.lift, tangents)))
         except Exception:
+            self.stage(self.call)(*inputs)  # it is forward mode that may raise, not the call
             return
         found = _inner([first.weights[i] for i in kept], [*map(self.lower, pushed)])
         wanted = _inner(first.gradients, tangents)

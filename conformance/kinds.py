@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..dsl import model
+from ..dsl.settings import SettingsError
 from . import differences, eager, graphs
 from .case import Case, Tier
 from .subject import Subject
@@ -92,8 +93,22 @@ _FRAMEWORKS = {
 
 
 def kinds(backends: Sequence[str]) -> Iterator[Kind]:
+    yield from _NUMPY
     for backend in backends:
-        if backend == "numpy":
-            yield from _NUMPY
-        else:
-            yield from (_on(backend, name, depth) for name, depth in _FRAMEWORKS[backend].items())
+        yield from (_on(backend, *check) for check in _FRAMEWORKS.get(backend, {}).items())
+
+
+def installed(backend: str) -> bool:
+    return importlib.util.find_spec(backend) is not None
+
+
+def choose_backends(wanted: Sequence[str]) -> list[str]:
+    """Those wanted, or else all that are installed. NumPy is the reference, so it is always one."""
+    for name in wanted:
+        if name not in BACKENDS:
+            raise SettingsError(f"there is no backend {name!r}; choose from {', '.join(BACKENDS)}")
+        if not installed(name):
+            raise SettingsError(f"{name} is not installed; pip install 'opdsl[{name}]'")
+    return [
+        name for name in BACKENDS if (name in (*wanted, "numpy") if wanted else installed(name))
+    ]

@@ -27,7 +27,7 @@ class Setting:
 
     `guessed`: the declaration cannot say whether it is valid, so the kernel may refuse it.
     `edge`: too degenerate to help another setting find a valid call.
-    `incidental`: a dtype that the declaration allows without naming it.
+    `incidental`: allowed only because nothing forbids it, so any backend may refuse it.
     """
 
     value: Any
@@ -153,8 +153,10 @@ def _shape_settings(op: model.Operator, *, several: bool) -> Iterator[Setting]:
         yield Setting([(3, 2, 4), (4,)], "one value for each column")
         yield Setting([(2, 3), (2,)], "one value for each row")
     yield Setting([(1, 1)], "sizes of 1", guessed=free, edge=True)
-    yield Setting([()], "0-d inputs", Tier.EDGE, guessed=free, edge=True)
-    yield Setting([(2, 0)], "empty inputs", Tier.EDGE, guessed=free, edge=True)
+    # NumPy alone lets a 0-d array have an axis, so a kernel may work on one by accident.
+    by_accident = op.shape is None
+    yield Setting([()], "0-d inputs", Tier.EDGE, guessed=free, edge=True, incidental=by_accident)
+    yield Setting([(2, 0)], "empty matrices", Tier.EDGE, guessed=free, edge=True)
     yield Setting([(0,)], "empty vectors", guessed=free, edge=True)
 
 

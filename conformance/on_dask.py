@@ -30,12 +30,12 @@ class DaskChecks(Checks):
 
     def lift(self, array: NDArray) -> Any:
         chunks = tuple(max(_CHUNK, size // 3) for size in array.shape)
-        return da.from_array(array.copy(), chunks)  # type: ignore[no-untyped-call]
+        return da.from_array(array.copy(), chunks)
 
     def lower(self, array: Any) -> NDArray:
         """The data, once each block has shown the shape and dtype that the array declares."""
         blocks = array.to_delayed(optimize_graph=False)
-        whole, *parts = compute(array, *blocks.flat, scheduler="synchronous")  # type: ignore[no-untyped-call]
+        whole, *parts = compute(array, *blocks.flat, scheduler="synchronous")
         for index, block in zip(np.ndindex(blocks.shape), map(np.asarray, parts), strict=True):
             shape = tuple(sizes[i] for sizes, i in zip(array.chunks, index, strict=True))
             fits = block.ndim == len(shape) and all(

@@ -79,11 +79,11 @@ def _quick_options() -> dict[str, Any]:
 def _x64(enabled: bool) -> Iterator[None]:
     """Set for the whole process, since JAX runs callbacks on other threads."""
     before = jnp.result_type(float) == np.float64
-    jax.config.update("jax_enable_x64", enabled)  # type: ignore[no-untyped-call]
+    jax.config.update("jax_enable_x64", enabled)
     try:
         yield
     finally:
-        jax.config.update("jax_enable_x64", before)  # type: ignore[no-untyped-call]
+        jax.config.update("jax_enable_x64", before)
 
 
 CHECKS = JaxChecks

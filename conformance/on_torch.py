@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 
 from ..runtime.eager import NDArray
 from . import derivatives
+from .case import Tier
 from .derivatives import Derivative
 from .framework import Transforms
 from .subject import arrays_in
@@ -23,9 +25,9 @@ class TorchChecks(Transforms):
     def excuse(self, name: str, error: Exception) -> str | None:
         dtypes = {array.dtype.name for array in (*self.case.arrays, *self.expected)}
         if dtypes & {"uint16", "uint32", "uint64"}:
-            raise Inconclusive("PyTorch has few operations on wide unsigned integers") from error
-        if "not implemented for" in str(error) and not dtypes <= {"float32", "float64"}:
-            return f"PyTorch lacks an operation on {self.case.arrays[0].dtype}"
+            return "PyTorch lacks most operations on uint16, uint32 and uint64"
+        if lacking := re.search(r"not implemented for '(?!Float'|Double')(\w+)'", str(error)):
+            return f"PyTorch lacks an operation for its dtype {lacking[1]}"
         return super().excuse(name, error)
 
     def lift(self, array: NDArray) -> torch.Tensor:
@@ -82,8 +84,10 @@ class TorchChecks(Transforms):
 
     def opcheck(self) -> None:
         """Exporting shows which custom operators a call comes down to."""
+        if self.case.tier is not Tier.BASE:  # exporting is slow, and would show the same again
+            raise Inapplicable("it needs no custom operator")
         recorder = _Recorder(self.exported)
-        recorder.run(*self.transposed())
+        recorder.run(*self.tracked(self.transposed(), self.offered))
         if not recorder.calls:
             raise Inapplicable("it needs no custom operator")
         tests = ["test_schema", "test_autograd_registration", "test_faketensor"]

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from ..dsl.diagnostics import counted
+from .check import Outcome
 from .kinds import Kind
-from .library import Outcome
 
 # One operator's outcomes, by the name of the check.
 Outcomes: TypeAlias = dict[str, Outcome]

@@ -13,8 +13,9 @@ from functools import cache, partial
 from pathlib import Path
 
 from ..dsl.loader import Loaded
-from .kinds import BACKENDS, kinds
-from .library import Library, choose_backends, installed
+from .check import Run
+from .kinds import BACKENDS, choose_backends, installed, kinds
+from .library import Library
 from .report import Outcomes, Report
 
 # A worker has to read the specs and import the frameworks before it is of use.
@@ -34,7 +35,7 @@ def run(
     start = time.monotonic()
     chosen = choose_backends(backends)
     with contextlib.closing(Library(loaded, package)) as library:
-        operators = library.operators(keyword)
+        operators = [op.name for op in library.operators(keyword)]
         report = Report(operators, list(kinds(chosen)))
         echo(report.header())
         done = 0
@@ -64,14 +65,15 @@ def _test_all(library: Library, operators: list[str], backends: list[str]) -> It
     # Forking is not safe once a spec has imported a framework.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
-        work = partial(_test_in_worker, tuple(library.specs), library.name, backends)
+        work = partial(_test_in_worker, library.loaded.specs, library.name, backends)
         yield from pool.map(work, operators)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def _test(library: Library, backends: list[str], operator: str) -> Outcomes:
-    return {check._kind.name: check._run()[0] for check in library.checks(operator, backends)}
+    op = library.registry.ops[operator]
+    return {k.name: Run(library, op, k).outcome() for k in kinds(backends) if k.applies(op)}
 
 
 _load_once = cache(Library.load)

@@ -18,7 +18,7 @@ from ..runtime.operator import Operator, operator_of
 from ..runtime.shapes import ArrayType
 from ..runtime.utility import BINDINGS
 from .case import Case, leaves
-from .verdicts import Failure, Inapplicable, Skip, expect_same
+from .verdicts import Inapplicable, Skip
 
 
 class KernelCall(NamedTuple):
@@ -29,11 +29,12 @@ class KernelCall(NamedTuple):
     expected: list[ArrayType] | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Subject:
     op: model.Operator
     registry: model.Registry
     package: ModuleType
+    repeatable: bool = True
 
     @cached_property
     def function(self) -> Callable[..., Any]:
@@ -69,11 +70,8 @@ class Subject:
         results = self.call(case)
         if not results:
             raise Inapplicable("it returns no array")
-        if self.op.side_effect:
-            try:
-                expect_same("a second call", self.call(case), results, case.arrays)
-            except Failure:
-                raise Skip("it has a side effect, and each call gives other results") from None
+        if not self.repeatable:
+            raise Skip("it has a side effect, and each call gives other results")
         return results
 
     def transposed(self, case: Case) -> list[NDArray]:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..runtime.errors import DTypeError, NoKernelError, OpError
+from ..runtime.errors import DTypeError, NoKernelError
 from .case import Case, Tier
 from .knobs import SHAPES, Knob, Setting, dtype_groups, knobs
 from .recipes import Recipe, cook
@@ -22,7 +22,7 @@ Errors: TypeAlias = tuple[type[Exception], ...]
 # How code turns down an argument, as opposed to how it breaks.
 _REFUSALS = (
     ValueError,
-    IndexError,
+    LookupError,
     TypeError,
     ArithmeticError,
     AssertionError,
@@ -64,8 +64,16 @@ def survey(subject: Subject, samples: Samples | None) -> Survey:
         surveyor.explore()
     else:
         surveyor.follow(samples)
-    surveyor.found.working.sort(key=lambda case: case.tier)
+    for cases in (surveyor.found.valid, surveyor.found.working):
+        cases.sort(key=lambda case: case.tier)
+    if op.side_effect:  # one case alone may well give the same twice by chance
+        subject.repeatable = all(_repeats(subject, case) for case in surveyor.found.working * 8)
     return surveyor.found
+
+
+def _repeats(subject: Subject, case: Case) -> bool:
+    first, second = ([y.tobytes() for y in subject.call(case)] for _ in range(2))
+    return first == second
 
 
 class _Surveyor:
@@ -86,8 +94,12 @@ class _Surveyor:
             return
         if not cases:
             raise Skip("its samples yield no call")
+        seen: set[tuple[str, object]] = set()
         for index, case in enumerate(cases):
-            tier = Tier.EDGE if index >= _CENTRAL_SAMPLES else Tier.CHOICE if index else Tier.BASE
+            choices = {(k, v) for k, v in case.fields.items() if isinstance(v, str | bool | None)}
+            central = index < _CENTRAL_SAMPLES or not choices <= seen
+            seen |= choices
+            tier = (Tier.CHOICE if central else Tier.EDGE) if index else Tier.BASE
             self.admit(replace(case, tier=tier), (), vouched=True)
         cases = list(self.found.working)
         for knob, setting in self.settings():
@@ -141,7 +153,7 @@ class _Surveyor:
                 self.found.problems.append(f"no call works with {setting.label} ({refusal})")
             elif setting.promised:
                 self.found.gaps.append(f"no valid input was found with {setting.label}")
-            elif setting.edge and setting.tier is Tier.EDGE and not refusal.by_rules:
+            elif _is_expected(knob, setting) and not refusal.by_rules:
                 self.found.gaps.append(f"it refuses {setting.label}")
 
     def combinations(self) -> Iterator[Recipe]:
@@ -219,12 +231,19 @@ class _Surveyor:
         except Exception as error:
             if isinstance(error, NoKernelError) and not subject.primitive:
                 raise Skip(f"it calls an operator that has no kernel ({error})") from None
-            ruled_out = by_rules and isinstance(error, OpError) and not vouched
+            ruled_out = by_rules and not vouched and isinstance(error.__cause__ or error, _REFUSALS)
             if ruled_out or isinstance(error, excuses):
                 raise _Refused(error, by_rules=by_rules) from None
         else:
             self.found.working.append(case)
         self.found.valid.append(case)
+
+
+def _is_expected(knob: Knob, setting: Setting) -> bool:
+    """Whether users would take it for granted, although the declaration does not promise it."""
+    if knob.kind == "dtype":
+        return not setting.incidental
+    return setting.edge and setting.tier is Tier.EDGE
 
 
 def _as_inputs(inputs: Any) -> tuple[Any, ...]:

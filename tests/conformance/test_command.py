@@ -61,6 +61,11 @@ def test_the_printed_lines_reproduce_the_failure(write_spec, spec):
         exec(script, {})
 
 
+def test_a_framework_is_not_passed_for_agreeing_with_a_wrong_reference(write_spec):
+    result = opdsl_test(write_spec(WRONG), "--backend", "dask")
+    assert (result.exit_code, table(result.output)["skewed"]["dask"]) == (1, "ok")
+
+
 def test_a_keyword_chooses_operators(write_spec):
     result = opdsl_test(write_spec(RIGHT + WRONG), "-k", "wav", "--backend", "numpy")
     assert (result.exit_code, list(table(result.output))) == (0, ["wave"])

@@ -78,7 +78,7 @@ decl_opr("Probe", inputs=["x", "w"], kernel=lambda x, w: np.round(x) * w, dtypes
 
 @pytest.mark.parametrize("backend", ["torch", "jax", "dask"])
 def test_an_opaque_kernel_with_a_surrogate_gradient_passes_every_transform(examine, backend):
-    verdicts = examine(OPAQUE, backend)
+    verdicts = examine(OPAQUE, backend, only=backend)
     assert (verdicts.failed, set(verdicts.skipped) - {"jax.without_x64"}) == ({}, set())
 
 

@@ -52,6 +52,8 @@ DECLARATIONS = {
     "an axis that the rule does not check": 'decl_opr("Probe", inputs=["x"], '
     'params=[Field("axis", int, -1)], kernel=lambda x, axis: np.sort(x, axis), '
     "shape=lambda x, axis: x)",
+    "an axis on 0-d, which NumPy alone allows": 'decl_opr("Probe", inputs=["x"], '
+    "kernel=lambda x, xp: x - xp.max(x, axis=-1, keepdims=True))",
     "indices": 'decl_opr("Probe", inputs=["x", "i"], kernel=lambda x, i: x[i], '
     'shape="(n), (m) -> (m)", dtypes={"x": "real floating", "i": "integral"}, out_dtype="x", '
     'domain={"i": (0, 2)})',
@@ -81,8 +83,8 @@ def test_valid_inputs_are_found(examine, spec):
 
 
 STRAIGHT_THROUGH = """
-decl_opr("{}", inputs=["x"], kernel=np.round, grad={{"x": Doc("grad", "Straight-through.")}}, '
-'**REAL)
+decl_opr("{}", inputs=["x"], kernel=np.round, grad={{"x": Doc("grad", "Straight-through.")}},
+         **REAL)
 """
 SKIPS = {
     "no kernel": ('decl_opr("Probe", inputs=["x"])', "rules", "it has no kernel"),

@@ -27,6 +27,10 @@ BUGS = {
             'params=[Field("step", int, 1, min=1)], shape="(..., n) -> (..., n // step)"'
         ),
     ),
+    "a shape function that breaks for one rank": (
+        "rules",
+        probe("kernel=np.copy, shape=lambda x: x if len(x) < 3 else x.nothing"),
+    ),
     "a wrong dtype for float32": ("rules", probe("kernel=lambda x: x * np.float64(2), **REAL")),
     "a wrong dtype where none is declared": (
         "rules",
