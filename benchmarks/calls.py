@@ -25,6 +25,8 @@ from .libraries import ROW_SCALE
 
 X, W, B = np.random.default_rng(0).uniform(0.1, 0.5, (3, 8)).astype(np.float32)
 LINKS = 50
+# A short round is more likely to pass with no interruption.
+_SHORT_ROUNDS: dict[str, Any] = {"repeats": 100, "seconds": 0.004}
 
 
 def rows() -> Iterator[Row]:
@@ -37,7 +39,7 @@ def rows() -> Iterator[Row]:
 
 def _row(work: str, unit: str, target: float, contenders: Contenders) -> Row:
     check_equal(contenders)
-    figures = relative(best_times(contenders), unit)
+    figures = relative(best_times(contenders, **_SHORT_ROUNDS), unit)
     return Row(work, f"x {unit}", figures, target, peak_bytes=peak_bytes(contenders["opdsl"]))
 
 
@@ -93,7 +95,9 @@ def _user_operator() -> Row:
         "custom_op": lambda: custom(tx, tw, "l1", 1e-3),
     }
     check_equal(contenders)
-    times = relative(best_times({**contenders, "np.add": lambda: np.add(X, W)}), "np.add")
+    times = relative(
+        best_times({**contenders, "np.add": lambda: np.add(X, W)}, **_SHORT_ROUNDS), "np.add"
+    )
     added = {name: times[name] - times["kernel"] for name in ("opdsl", "custom_op")}
     peak = peak_bytes(contenders["opdsl"])
     return Row("a user's opaque operator", "x np.add, added to its kernel", added, 6, False, peak)

@@ -62,6 +62,8 @@ class Pass(ABC):
 
     def accept(self, owner: str, gradient: Any) -> Any:
         """A gradient from a formula, a callback or the caller, as this pass's kind of array."""
+        if gradient is None:
+            raise GradError(owner, "its formula gave None in place of a gradient")
         dispatch.choose(owner, [self.target, gradient])
         if isinstance(gradient, Array):
             graph_of(owner, [self.target, gradient])

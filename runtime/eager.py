@@ -42,7 +42,7 @@ xp = _Namespace("numpy")
 
 def read_only(array: NDArray) -> NDArray:
     view = array.view()
-    view.setflags(write=False)
+    view.setflags(False)  # type: ignore[call-arg]  # by keyword it takes twice as long
     return view
 
 

@@ -15,9 +15,10 @@ import numpy as np
 
 from . import dispatch, eager, frameworks, node, rules, tensor
 from .dtypes import WEAK, DType
-from .errors import blame
-from .fastpath_source import is_plain_ufunc, source
+from .errors import GradError, blame
+from .fastpath_source import backward_source, is_plain_ufunc, source
 from .fields import static_key
+from .formulas import Formulas, Needs, placeholder
 from .kernels import Memo
 from .operator import Operator
 from .shapes import ArrayType
@@ -29,19 +30,23 @@ _SCALARS = frozenset(dtype.type for dtype in _NUMBERS)
 
 _SCOPE = {
     "__package__": __package__,  # given a __name__, torch.compile would look in that module
+    "GradError": GradError,
     "INEXACT": frozenset(dtype for dtype in _NUMBERS if dtype.kind in "fc"),
     "NUMBERS": _NUMBERS,
+    "REAL": frozenset(dtype for dtype in _NUMBERS if dtype.kind == "f"),
     "Record": tensor.Record,
     "Tensor": Tensor,
     "Value": node.Value,
     "asarray": np.asarray,
+    "blame": blame,
     "generic": np.generic,
     "marked": dispatch.unbroadcastable,
     "may_share": np.may_share_memory,
     "ndarray": np.ndarray,
     "new": object.__new__,
     "new_tuple": tuple.__new__,
-    "save": tensor.save,
+    "placeholder": placeholder,
+    "read_only": eager.read_only,
     "serials": node.serials,
     "state": state,
     "static_key": static_key,
@@ -61,6 +66,26 @@ def specialise(op: Operator) -> Callable[..., Any]:
     return _FastPath(op).call
 
 
+@functools.lru_cache(maxsize=1024)
+def backward_step(op: Operator, needs: Needs) -> Callable[..., None] | None:
+    """What passes a NumPy gradient back through a call with one result, if it is a simple one."""
+    if (
+        not isinstance(op.gradient, Formulas)
+        or op.variadic
+        or op.variadic_output
+        or any(op.optional)
+    ):
+        return None
+    schedule = op.gradient.schedule(needs, 1)
+    joint = any(len(targets) > 1 for _, _, targets in schedule.calls)
+    tuples = any(isinstance(key, range) for _, sources, _ in schedule.calls for _, key in sources)
+    if schedule.missing or joint or tuples:
+        return None
+    scope: dict[str, Any] = {**_SCOPE, "formulas": [function for function, _, _ in schedule.calls]}
+    exec(compile(backward_source(schedule), f"<gradient of {op.name}>", "exec"), scope)
+    return scope["step"]  # type: ignore[no-any-return]
+
+
 class _FastPath:
     """The written-out function, and the steps that it leaves to ordinary code."""
 
@@ -78,7 +103,6 @@ class _FastPath:
             "kernel": kernel.function,
             "lookup": self._expected.get,
             "proven": self._proven,
-            "reads": functools.cache(op.gradient.reads),
         }
         exec(compile(source(op, kernel), f"<fast path of {op.name}>", "exec"), scope)
         self.call: Callable[..., Any] = scope["call"]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from inspect import iscode
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
 from .fields import Field
+from .formulas import FIELDS, GRADS, Schedule
 from .kernels import Kernel
 from .operator import Operator
 from .shapes import Signature
@@ -78,15 +81,41 @@ _RECORD_ONE = """
             record = new(Record)
             record.op = op
             record.inputs = ({edges})
-            record.needs = needs = ({needs})
+            record.needs = ({needs})
             record.fields = {fields}
             record.types = types_of(r0.shape, dtype)
             record.serial = next(serials)
-            record.saved = {saved}
+            record.saved = saved = {{}}
+            {save}
             result._value = new_tuple(Value, (record, 0))
         elif {any_needed} {severed}:
             result._severed = True
     return result
+"""
+
+_SAVE_DATA = "{x}._data, (counter := {x}._writes or {x}._counter), counter[0], {x}._value"
+_SAVE_TYPE = "placeholder({x}._data.shape, {x}._data.dtype), [0], 0, None"
+
+# One node of a backward pass on NumPy arrays. v0, v1 ... are the saved values.
+_RECALL = """
+    v{position}, counter, version, _ = node.saved[{position}]
+    if counter[0] != version:
+        walk.recall(node, {position}, {with_data})
+"""
+_PASS_BACK = """
+    try:
+        found = formulas[{index}]({arguments})
+    except Exception as error:
+        raise blame(f"gradient of {{node.op.name}}", error, GradError)
+    source, output = edge = node.inputs[{position}]
+    if not (
+        found.__class__ is ndarray
+        and (found.shape, dtype := found.dtype) == source.types[output]
+        and dtype in REAL
+    ):
+        found = walk.fit(node, {position}, edge, found)
+    earlier = gradients.get(edge)
+    gradients[edge] = found if earlier is None else asarray(earlier + found)
 """
 
 _NEXT_LINE = "\n    "
@@ -110,7 +139,6 @@ def source(op: Operator, kernel: Kernel) -> str:
     record = _RECORD_ONE if simple else _RECORD_ANY
     ufunc = isinstance(kernel.function, np.ufunc)  # which never writes to an operand
     text = _CALL + record + (_CALL_UFUNC + record) * is_plain_ufunc(op, kernel)
-    reads = op.gradient.reads(tuple(flows), len(results))
     return text.format(
         operands="".join(f"x{i}, " for i in range(len(flows))),
         arrays="".join(f"a{i}, " for i in range(len(flows))),
@@ -141,9 +169,28 @@ def source(op: Operator, kernel: Kernel) -> str:
             for i, flowing in enumerate(flows)
         ),
         any_needed=" or ".join(f"n{i}" for i in range(len(flows))),
-        saved=f"save(reads(needs, 1), ({each('x#')} result))" if reads else "{}",
+        save=(_NEXT_LINE + " " * 8).join(_save(op, flows)) if simple else "",
         severed="".join(f" or x{i}._severed" for i, flowing in enumerate(flows) if flowing),
     )
+
+
+def backward_source(schedule: Schedule) -> str:
+    """The definition of `step`, for formulas that each give one operand's gradient."""
+    text = "def step(walk, node, grad, gradients):"
+    for position, with_data in schedule.reads.items():
+        text += _RECALL.format(position=position, with_data=with_data)
+    for index, (function, sources, (position,)) in enumerate(schedule.calls):
+        # Plain arithmetic, with no name and no nested code, can write to none of its arguments.
+        code = function.__code__
+        guard = "read_only({})" if code.co_names or any(map(iscode, code.co_consts)) else "{}"
+        arguments = [
+            f"node.fields[{key!r}]"
+            if pool == FIELDS
+            else guard.format("grad" if pool == GRADS else f"v{key}")
+            for pool, key in sources
+        ]
+        text += _PASS_BACK.format(index=index, arguments=", ".join(arguments), position=position)
+    return text
 
 
 def is_plain_ufunc(op: Operator, kernel: Kernel) -> bool:
@@ -193,6 +240,17 @@ def _equal_means_same(annotation: Any, *, alone: bool = True) -> bool:
 def _view(op: Operator, i: int) -> str:
     view = f"v{i} = a{i}.view()" + f"; v{i}.setflags(False)" * (i > 0 or not op.view)
     return f"v{i} = None{_NEXT_LINE}if a{i} is not None: {view}" if op.optional[i] else view
+
+
+def _save(op: Operator, flows: list[bool]) -> Iterator[str]:
+    """`tensor.save`: for each operand that wants a gradient, what its formula reads."""
+    values = [*(f"x{i}" for i in range(len(flows))), "result"]
+    for with_data in (False, True):  # in this order, so that data replaces a placeholder
+        for i in (i for i, flowing in enumerate(flows) if flowing):
+            reads = op.gradient.reads(tuple(j == i for j in range(len(flows))), 1)
+            for position in (position for position in reads if reads[position] == with_data):
+                entry = (_SAVE_DATA if with_data else _SAVE_TYPE).format(x=values[position])
+                yield f"if n{i}: saved[{position}] = {entry}"
 
 
 def _unpack(count: int) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -68,7 +67,7 @@ class Formula:
 
 # Where a formula's argument comes from: which of (values, grads, fields), and the key or keys.
 _Source: TypeAlias = tuple[int, int | str | range]
-_VALUES, _GRADS, _FIELDS = range(3)
+VALUES, GRADS, FIELDS = range(3)
 
 
 class Schedule:
@@ -78,9 +77,6 @@ class Schedule:
         self.calls: list[tuple[Callable[..., Any], list[_Source], list[int | range]]] = []
         self.reads: dict[int, bool] = {}
         self.missing: list[str] = []
-        # For the common case, one result and formulas that each do arithmetic for one operand:
-        # the function, its arguments' keys (None for the gradient) and the operand's position.
-        self.arithmetic: list[tuple[Callable[..., Any], list[int | str | None], int]] = []
 
 
 class Formulas(Gradient):
@@ -159,16 +155,10 @@ class Formulas(Gradient):
             schedule.calls.append((formula.function, [scope[name] for name in names], targets))
             for name in names:
                 pool, key = scope[name]
-                if pool == _VALUES:
+                if pool == VALUES:
                     for position in key if isinstance(key, range) else [int(key)]:
                         saved = schedule.reads.get(position, False) or name in formula.saves
                         schedule.reads[position] = saved
-        plain = results == 1 and not (schedule.missing or op.variadic or op.variadic_output)
-        if plain and all(len(t) == 1 and _names_nothing(f) for f, _, t in schedule.calls):
-            schedule.arithmetic = [
-                (function, [None if pool == _GRADS else key for pool, key in sources], target)  # type: ignore[misc]
-                for function, sources, (target,) in schedule.calls
-            ]
         return schedule
 
     def _scope(self, operands: int, results: int) -> dict[str, _Source]:
@@ -176,28 +166,18 @@ class Formulas(Gradient):
         first = next((index for index in range(results) if op.carries_gradient(index)), 0)
         several = results != 1 or op.variadic_output
         scope: dict[str, _Source] = {
-            "grad": (_GRADS, first),
-            "grads": (_GRADS, range(results)),
-            "result": (_VALUES, range(operands, operands + results) if several else operands),
+            "grad": (GRADS, first),
+            "grads": (GRADS, range(results)),
+            "result": (VALUES, range(operands, operands + results) if several else operands),
         }
         for name, key in _positions(op.outputs, op.variadic_output, 0, results):
-            scope[f"grad_{name}"] = (_GRADS, key)
+            scope[f"grad_{name}"] = (GRADS, key)
         for name, key in [
             *_positions(op.outputs, op.variadic_output, operands, results),
             *_positions(op.inputs, op.variadic, 0, operands),
         ]:
-            scope[name] = (_VALUES, key)
-        return scope | {field.name: (_FIELDS, field.name) for field in op.fields}
-
-
-def _names_nothing(function: Callable[..., Any]) -> bool:
-    """Whether it uses no global and no attribute, and so can write to none of its arguments."""
-    code = function.__code__
-    return (
-        not code.co_names
-        and "grads" not in code.co_varnames
-        and not any(map(inspect.iscode, code.co_consts))
-    )
+            scope[name] = (VALUES, key)
+        return scope | {field.name: (FIELDS, field.name) for field in op.fields}
 
 
 def _positions(
@@ -213,7 +193,7 @@ def fit(op: Operator, position: int, gradient: Any, like: Any, broadcast: bool =
     """Sum a gradient back to the shape of its operand `like`, and cast it to that dtype."""
     (shape, dtype), wanted = dispatch.type_of(gradient), dispatch.type_of(like)
     what = f"the gradient of {op.label(position)}"
-    if dtypes.kind(dtype) == "c":
+    if "c" in (dtype.kind, wanted.dtype.kind):
         raise GradError(op.name, f"{what} is complex, and complex gradients are not supported")
     broadcast &= op.gradient.broadcasts
     if not (_sums_to if broadcast else may_equal)(shape, wanted.shape):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import Any
@@ -13,7 +13,8 @@ from . import dispatch, dtypes
 from .backprop import Pass
 from .eager import read_only
 from .errors import GradError
-from .formulas import Formulas, placeholder
+from .fastpath import backward_step
+from .formulas import placeholder
 from .graph import INPUT, GraphNode, Var
 from .node import Node, Value, ancestors
 from .state import changed
@@ -33,25 +34,6 @@ def _saved(node: Node, position: int, with_data: bool) -> Saved | None:
     return saved
 
 
-def _calculate(node: Any, calls: Sequence[Any], gradient: Any) -> list[Any] | None:
-    """Each operand's edge and gradient; None if a value is stale, or a gradient does not fit."""
-    scope: dict[Any, Any] = {None: gradient, **node.fields}
-    for position, (data, counter, version, _) in node.saved.items():
-        if counter[0] == version:
-            scope[position] = data
-    found = []
-    try:
-        for function, keys, position in calls:
-            result = function(*map(scope.__getitem__, keys))
-            source, output = edge = node.inputs[position]
-            if (result.shape, result.dtype) != source.types[output] or result.dtype.kind != "f":
-                return None
-            found.append((edge, result))
-    except Exception:
-        return None
-    return found
-
-
 class NumPyPass(Pass):
     """For tensors, where the gradients need no history."""
 
@@ -60,20 +42,15 @@ class NumPyPass(Pass):
     def walk(
         self, steps: Iterable[Any], gradients: dict[Any, Any], wanted: Collection[Value]
     ) -> None:
-        """A shortcut through plain arithmetic. Anything else, or any doubt, goes the long way."""
         for node, needs in steps:
-            output = (node, 0)
-            gradient, rule = gradients.get(output), node.op.gradient
-            calls = type(rule) is Formulas and rule.schedule(needs, len(node.types)).arithmetic
-            found = _calculate(node, calls, gradient) if calls and gradient is not None else None
-            if not found:
+            shortcut = len(node.types) == 1 and backward_step(node.op, needs)
+            if not shortcut:
                 super().walk([(node, needs)], gradients, wanted)
                 continue
-            if output not in wanted:
-                del gradients[output]
-            for edge, gradient in found:
-                earlier = gradients.get(edge)
-                gradients[edge] = gradient if earlier is None else np.asarray(earlier + gradient)
+            output = (node, 0)
+            gradient = gradients.get(output) if output in wanted else gradients.pop(output, None)
+            if gradient is not None:
+                shortcut(self, node, gradient, gradients)
 
     def recall(self, node: Node, position: int, with_data: bool) -> Any:
         saved = _saved(node, position, with_data)
@@ -99,11 +76,6 @@ class NumPyPass(Pass):
 
     def add(self, left: Any, right: Any) -> Any:
         return np.asarray(left + right)
-
-    def fit(self, node: Node, position: int, edge: Value, gradient: Any) -> Any:
-        if type(gradient) is np.ndarray and (gradient.shape, gradient.dtype) == edge.type:
-            return gradient
-        return super().fit(node, position, edge, gradient)
 
 
 class TensorPass(Pass):
