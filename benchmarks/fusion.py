@@ -57,4 +57,6 @@ def _row(
     times = best_times(contenders)
     gains = {name: times["NumPy"] / time for name, time in times.items() if name != "NumPy"}
     peak = peak_bytes(contenders["opdsl"])
-    return Row(f"fused, 1e6 float32: {work}", "x NumPy's speed", gains, target, True, peak)
+    # NumPy's time varies several-fold with whether the allocator keeps its temporaries' pages.
+    notes = {name: f"{times[name] * 1e6:,.0f} us" for name in ("NumPy", "opdsl")}
+    return Row(f"fused, 1e6 float32: {work}", "x NumPy's speed", gains, target, True, peak, notes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from numbers import Number
 from typing import Any
@@ -64,7 +65,7 @@ def ufunc_of(node: Node) -> np.ufunc | None:
     return kernel if _keeps_dtype(kernel, node) else None
 
 
-def is_matrix_product(node: Node) -> bool:
+def _is_matrix_product(node: Node) -> bool:
     if kernel_of(node) is not np.matmul or not _keeps_dtype(np.matmul, node):
         return False
     left, right = (value.type.shape for value in operands_of(node))
@@ -72,9 +73,33 @@ def is_matrix_product(node: Node) -> bool:
     return fits and node.types[0].shape == (left[0], right[1])
 
 
+def direct(node: Node) -> Callable[..., Any] | None:
+    """What NumPy has for the node, where that is known to keep the rules.
+
+    Beside ufuncs, these are the calls that most gradients are made of.
+    """
+    name = builtin_name(node)
+    if name == "matrix_transpose":
+        return operator.attrgetter("mT")
+    if name not in ("sum", "_sum_like"):
+        return np.matmul if _is_matrix_product(node) else ufunc_of(node)
+    (given, dtype), result = operands_of(node)[0].type, node.types[0]
+    if dtype != result.dtype or dtype not in (np.float32, np.float64):
+        return None
+    if name == "sum":
+        axis, keepdims = node.fields["axis"], node.fields["keepdims"]
+        return functools.partial(np.add.reduce, axis=axis, keepdims=keepdims)
+    shape: Any = result.shape
+    if is_view(node) or not is_static(given + shape):
+        return None
+    padded = (1,) * (len(given) - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+    return lambda x, like: np.add.reduce(x, axes).reshape(shape)
+
+
 def takes_buffers(node: Node) -> bool:
     """Whether the node can write its results to memory that it is given."""
-    return node.op is FUSED or ufunc_of(node) is not None or is_matrix_product(node)
+    return node.op is FUSED or ufunc_of(node) is not None or _is_matrix_product(node)
 
 
 def _keeps_dtype(ufunc: Any, node: Node) -> bool:

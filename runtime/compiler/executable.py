@@ -13,7 +13,7 @@ from ..errors import OpError, ShapeError
 from ..graph import CONSTANT, INPUT, GraphNode
 from ..node import Node, Value
 from ..shapes import Shape
-from .calls import checked, is_matrix_product, ufunc_of
+from .calls import checked, direct
 from .plan import Plan, owners_of
 from .program import FENCES, FUSED, Program, located, operands_of, results
 from .storage import STORE
@@ -94,8 +94,7 @@ class _Source:
         if node.op is FUSED:
             buffers = ", ".join(map(self._buffer, results(node)))
             return f"{self._global(node.fields['region'])}.run(({operands},), ({buffers},))", True
-        function = ufunc_of(node) or (np.matmul if is_matrix_product(node) else None)
-        if function is None:
+        if (function := direct(node)) is None:
             return f"{self._global(checked(node))}({operands})", True
         result = Value(node, 0)
         if result in self._plan.buffers:

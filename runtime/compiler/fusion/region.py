@@ -49,13 +49,12 @@ class Region:
         for index in self._wide:
             if not (operands[index].flags.c_contiguous or _is_row_major(operands[index])):
                 return self._run_transposed(shape, operands) or self._plain.run(*operands)
-        engine = self._engine(math.prod(shape), shape[-1] if shape else 1)
+        engine = self._fixed_engine if shape is self._shape else self._engine(*_extent(shape))
         return self._run_on(engine, shape, operands, buffers) or self._plain.run(*operands)
 
     def describe(self) -> str:
         """How it runs."""
-        shape = self._shape if self._shape is not None else (LARGE, 1)
-        native = self._native(math.prod(shape), shape[-1] if shape else 1)
+        native = self._native(*_extent((LARGE, 1) if self._shape is None else self._shape))
         if isinstance(native, str):
             return f"blocked NumPy, since {native}"
         count = native.generated_loops
@@ -114,6 +113,11 @@ class Region:
         return shapes.pop() if len(shapes) == 1 else None
 
     @functools.cached_property
+    def _fixed_engine(self) -> _Engine | None:
+        assert self._shape is not None
+        return self._engine(*_extent(self._shape))
+
+    @functools.cached_property
     def _reaches(self) -> list[list[int]]:
         """For each result, the inputs that it depends on."""
         inputs = self.program.inputs
@@ -139,6 +143,11 @@ class Region:
 
 
 _broadcast = functools.lru_cache(256)(np.broadcast_shapes)
+
+
+def _extent(shape: _Shape) -> tuple[int, int]:
+    """The number of elements in all, and in a row."""
+    return math.prod(shape), shape[-1] if shape else 1
 
 
 def _is_row_major(array: NDArray) -> bool:
