@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
+from types import MappingProxyType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,6 +31,7 @@ _SCALARS = frozenset(dtype.type for dtype in _NUMBERS)
 
 _SCOPE = {
     "__package__": __package__,  # given a __name__, torch.compile would look in that module
+    "EMPTY": MappingProxyType({}),
     "GradError": GradError,
     "INEXACT": frozenset(dtype for dtype in _NUMBERS if dtype.kind in "fc"),
     "NUMBERS": _NUMBERS,
@@ -98,6 +100,7 @@ class _FastPath:
         scope: dict[str, Any] = {
             **_SCOPE,
             **{f"f{i}_rule": field for i, field in enumerate(op.fields)},
+            "ALL": (True,) * len(op.inputs),
             "op": op,
             "path": self,
             "kernel": kernel.function,

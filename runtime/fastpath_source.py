@@ -81,11 +81,11 @@ _RECORD_ONE = """
             record = new(Record)
             record.op = op
             record.inputs = ({edges})
-            record.needs = ({needs})
-            record.fields = {fields}
+            record.needs = ALL if {all_needed} else ({needs})
+            record.fields = {recorded_fields}
             record.types = types_of(r0.shape, dtype)
             record.serial = next(serials)
-            record.saved = saved = {{}}
+            record.saved = saved = {nothing_yet}
             {save}
             result._value = new_tuple(Value, (record, 0))
         elif {any_needed} {severed}:
@@ -108,7 +108,7 @@ _PASS_BACK = """
     except Exception as error:
         raise blame(f"gradient of {{node.op.name}}", error, GradError)
     source, output = edge = node.inputs[{position}]
-    if not (
+    if not (found is grad and source.types is node.types) and not (
         found.__class__ is ndarray
         and (found.shape, dtype := found.dtype) == source.types[output]
         and dtype in REAL
@@ -139,6 +139,8 @@ def source(op: Operator, kernel: Kernel) -> str:
     record = _RECORD_ONE if simple else _RECORD_ANY
     ufunc = isinstance(kernel.function, np.ufunc)  # which never writes to an operand
     text = _CALL + record + (_CALL_UFUNC + record) * is_plain_ufunc(op, kernel)
+    field_dict = "{" + ", ".join(f"{field.name!r}: {f}" for f, field in fields.items()) + "}"
+    saves = list(_save(op, flows)) if simple else []
     return text.format(
         operands="".join(f"x{i}, " for i in range(len(flows))),
         arrays="".join(f"a{i}, " for i in range(len(flows))),
@@ -146,7 +148,7 @@ def source(op: Operator, kernel: Kernel) -> str:
         values=", ".join(fields),
         results=", ".join(results),
         data=each("x#._data"),
-        fields="{" + ", ".join(f"{field.name!r}: {f}" for f, field in fields.items()) + "}",
+        fields=field_dict,
         keywords="".join(f"{field.name}={f}, " for f, field in fields.items())
         + "xp=xp" * kernel.portable,
         # Unlike `type`, this is false to torch.compile, which must go the general way.
@@ -168,8 +170,11 @@ def source(op: Operator, kernel: Kernel) -> str:
             f"x{i}._value is not None, " if flowing else "False, "
             for i, flowing in enumerate(flows)
         ),
+        all_needed=" and ".join(f"n{i}" for i in range(len(flows))),
         any_needed=" or ".join(f"n{i}" for i in range(len(flows))),
-        save=(_NEXT_LINE + " " * 8).join(_save(op, flows)) if simple else "",
+        recorded_fields=field_dict if fields else "EMPTY",
+        nothing_yet="{}" if saves else "EMPTY",
+        save=(_NEXT_LINE + " " * 8).join(saves),
         severed="".join(f" or x{i}._severed" for i, flowing in enumerate(flows) if flowing),
     )
 
@@ -179,7 +184,7 @@ def backward_source(schedule: Schedule) -> str:
     text = "def step(walk, node, grad, gradients):"
     for position, with_data in schedule.reads.items():
         text += _RECALL.format(position=position, with_data=with_data)
-    for index, (function, sources, (position,)) in enumerate(schedule.calls):
+    for index, (function, sources, (target,)) in enumerate(schedule.calls):
         # Plain arithmetic, with no name and no nested code, can write to none of its arguments.
         code = function.__code__
         guard = "read_only({})" if code.co_names or any(map(iscode, code.co_consts)) else "{}"
@@ -189,7 +194,7 @@ def backward_source(schedule: Schedule) -> str:
             else guard.format("grad" if pool == GRADS else f"v{key}")
             for pool, key in sources
         ]
-        text += _PASS_BACK.format(index=index, arguments=", ".join(arguments), position=position)
+        text += _PASS_BACK.format(index=index, arguments=", ".join(arguments), position=target)
     return text
 
 
