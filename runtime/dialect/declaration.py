@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypedDict, TypeVar, cast
 
 from .. import frameworks
+from ..composite import Composite
 from ..errors import OpError
 from ..fields import Field
 from ..graph import Graph
-from ..operator import Composite, Operator
+from ..operator import Operator
 from .call import Call, labelled_by
 from .kernels import Adapted
 from .mgb import Config
