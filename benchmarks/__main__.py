@@ -1,3 +1,4 @@
+import ctypes
 import importlib
 import os
 import platform
@@ -14,6 +15,11 @@ def main(names: list[str]) -> None:
         os.environ[variable] = "1"
     if hasattr(os, "sched_setaffinity"):  # XLA sizes its pool by the cores that it may use
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed pages, or page faults on its temporaries slow NumPy several-fold, at random.
+        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc.mallopt(trim_threshold, 2**30)
+        libc.mallopt(mmap_threshold, 30_000_000)
     print(f"Python {platform.python_version()} on {platform.machine()}, one thread")
     for name in names or SUITES:
         for row in importlib.import_module(f"{__package__}.{name}").rows():
