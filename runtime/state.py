@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ContextDecorator, contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +25,7 @@ class Origin(NamedTuple):
 
 class _State(threading.local):
     recording = True
+    suspended: tuple[bool, ...] = ()  # `recording` outside each `no_grad`
     differentiating = False  # inside the function of a GradOperation
     origin: Origin | None = None  # set inside kernels, formulas and raw bodies
     label: str | None = None
@@ -49,9 +50,15 @@ def changed(**values: Any) -> Iterator[None]:
         vars(state).update(before)
 
 
-def no_grad() -> AbstractContextManager[None]:
+class no_grad(ContextDecorator):
     """Stop recording gradients in this thread. Use it in ``with``, or as a decorator."""
-    return changed(recording=False)
+
+    def __enter__(self) -> None:
+        state.suspended += (state.recording,)
+        state.recording = False
+
+    def __exit__(self, *error: object) -> None:
+        state.recording, state.suspended = state.suspended[-1], state.suspended[:-1]
 
 
 def expanding(operator: str) -> AbstractContextManager[None]:

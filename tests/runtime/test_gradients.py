@@ -222,6 +222,15 @@ def test_no_grad_is_local_to_the_thread():
     assert [*recorded, (x * 2).requires_grad] == [True, False, True]
 
 
+def test_one_no_grad_can_be_nested_reused_and_used_as_a_decorator():
+    x, paused = rt.Tensor(1.0, requires_grad=True), rt.no_grad()
+    for _ in range(2):
+        with paused:
+            assert not paused(lambda: x * 2)().requires_grad
+            assert not (x * 2).requires_grad
+        assert (x * 2).requires_grad
+
+
 def test_only_what_a_needed_formula_reads_is_kept(lib):
     x = rt.Tensor(X, requires_grad=True)
     for function, kept in [
