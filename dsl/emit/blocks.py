@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
@@ -17,6 +17,16 @@ from ..model import Text
 
 _MARKUP = re.compile(
     r"[\\*`|]|_(?![^\W_])|^(?=\W)|(?<=:)(?=:)|^(?=(?:\d+|[A-Za-z]|[ivxlcdmIVXLCDM]+)[.)](?: |$))"
+)
+_INLINE = re.compile(
+    r"""(?P<doctest>^[ ]*>>>.*(?:\n.+)*)
+      | (?P<block>^(?P<indent>[ ]*)\.\.[ ](?:math|code(?:-block)?)::.*(?:\n+(?P=indent)[ ].*)*)
+      | (?P<admonition>\.\.[ ][\w-]+::)
+      | (?P<listing>::(?:\n+[ ].*)+)
+      | ``(?P<literal>(?s:.+?))``(?!`)
+      | :(?:py:)?(?P<role>\w+):`(?P<text>(?:[^`\\]|\\(?s:.))+)`
+      | \\[ ] | \\(?P<escaped>[\\*`|_])""",
+    re.MULTILINE | re.VERBOSE,
 )
 
 
@@ -73,39 +83,54 @@ def series(items: Iterable[str], conjunction: str = "and") -> str:
     return f"{', '.join(rest)} {conjunction} {last}" if rest else last
 
 
-def as_text(sections: Iterable[Section]) -> Iterator[str]:
-    """Each section in the style of NumPy's docstrings."""
-    for section in sections:
-        yield f"{section.title}\n{'-' * len(section.title)}\n{_joined(section.blocks)}"
+@lru_cache(maxsize=256)
+def plain(markup: str) -> str:
+    """What a reader sees of inline markup, for a terminal. Code and formulas stay as they are."""
+    return _INLINE.sub(_unmarked, markup)
 
 
-def _joined(content: tuple[Block, ...]) -> str:
+def _unmarked(found: re.Match[str]) -> str:
+    role, text = found["role"], found["text"]
+    if role in (None, "math"):
+        return found[found.lastgroup] if found.lastgroup else ""
+    if role == "literal":
+        return re.sub(r"\\(.)", r"\1", text)
+    if titled := re.fullmatch(r"(.+?)\s*<[^<>]*>", text, re.DOTALL):
+        return titled[1]
+    return text[1:].rpartition(".")[2] if text[0] == "~" else re.sub(r"^[.!](?=\w)", "", text)
+
+
+def as_text(content: Iterable[Section | Block], width: int, *, markup: bool = True) -> str:
+    """In the style of NumPy's docstrings. Only our own paragraphs are wrapped to `width`."""
     text, previous = "", None
     for block in content:
         if previous is not None:
             text += "\n" if isinstance(previous, Entry) and isinstance(block, Entry) else "\n\n"
-        text += _text(block)
+        text += _text(block, width, markup)
         previous = block
     return text
 
 
-def _text(block: Block) -> str:
+def _text(block: Section | Block, width: int, markup: bool) -> str:
     match block:
+        case Section():
+            body = as_text(block.blocks, width, markup=markup)
+            return f"{block.title}\n{'-' * len(block.title)}\n{body}"
         case Text():
-            return block.value
+            return block.value if markup else plain(block.value)
         case Paragraph():
-            return _wrapped(block.markup)
+            return _wrapped(block.markup if markup else plain(block.markup), width)
         case Listing():
             return block.source
         case Entry():
-            # The code font would only clutter a term in a terminal.
+            # The code font would only clutter a term, even in a docstring.
             term = f"{block.term} : {block.detail}" if block.detail else block.term
-            body = textwrap.indent(_joined(block.body), "    ")
-            return f"{term.replace('``', '')}\n{body}".rstrip()
+            body = textwrap.indent(as_text(block.body, width - 4, markup=markup), "    ")
+            return f"{plain(term)}\n{body}".rstrip()
 
 
 @lru_cache(maxsize=256)
-def _wrapped(markup: str) -> str:
-    if len(markup) <= 88:
-        return markup
-    return textwrap.fill(markup, 88, break_long_words=False, break_on_hyphens=False)
+def _wrapped(text: str, width: int) -> str:
+    if len(text) <= width:
+        return text
+    return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)

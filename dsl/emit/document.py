@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 from ..model import Operator, Registry, Struct, Text
 from . import arguments, frameworks, sections
-from .blocks import Block, Section, as_text, blocks, literal
+from .blocks import Block, Listing, Section, as_text, blocks, literal, plain
 from .signature import Parameter, parameter_list, parameters, return_annotation
 
 DESCRIPTION = "Description"
 
 _LINE_WIDTH = 88
+_DOCSTRING_WIDTH = _LINE_WIDTH - len('    """')  # the indent, and the quotes on the first line
 # A directive, a doctest, a list, a field, a table or a title's overline.
 _NOT_A_PARAGRAPH = re.compile(r"\s|\.\.\s|>>>|[-*+|]\s|\(?(\d+|#)[.)]\s|:[^:`]+:\s|([^\w\s])\2{3}")
 _UNDERLINE = re.compile(r"([^\w\s])\1{2,}\s*")
@@ -82,8 +83,8 @@ def describe_struct(struct: Struct, registry: Registry, users: Iterable[str]) ->
 
 
 def summary(op: Operator) -> str:
-    """The first sentence of the description, on one line."""
-    return first_sentence(op.desc)
+    """The first sentence of the description, on one line and without its markup."""
+    return plain(first_sentence(op.desc))
 
 
 def first_sentence(text: Text | None) -> str:
@@ -96,23 +97,28 @@ def first_sentence(text: Text | None) -> str:
 def docstring(op: Operator, registry: Registry, *, inplace: bool = False) -> str:
     """The author's description as it stands, then the other sections in NumPy's style."""
     document = describe(op, registry, inplace=inplace)
-    parts = [op.desc.value if op.desc else f"The {literal(op.declared_name)} operator."]
-    if inplace:
-        target = literal(op.inputs[0].name)
-        parts.insert(0, f"Apply :func:`{op.name}` in place: overwrite {target} and return it.")
-    parts += sections.effects(op)
-    parts += as_text(section for section in document.sections if section.title != DESCRIPTION)
-    return "\n\n".join(parts)
+    opening = blocks(
+        _in_place(op) if inplace else None,
+        op.desc or f"The {literal(op.declared_name)} operator.",
+        *sections.effects(op),
+    )
+    rest = (section for section in document.sections if section.title != DESCRIPTION)
+    return as_text([*opening, *rest], _DOCSTRING_WIDTH)
+
+
+def _in_place(op: Operator) -> str:
+    return (
+        f"Apply :func:`{op.name}` in place: overwrite {literal(op.inputs[0].name)} and return it."
+    )
 
 
 def show(op: Operator, registry: Registry, package: str) -> str:
     """The reference page, for a terminal."""
     document = describe(op, registry)
-    parts = [document.opening.value] if document.opening else []
-    parts.append(document.signature(f"{package}.{op.name}", width=_LINE_WIDTH))
-    parts += as_text(document.sections)
-    parts.append(f"Declared at {op.location.file}:{op.location.line}.")
-    return "\n\n".join(parts)
+    signature = Listing(document.signature(f"{package}.{op.name}", width=_LINE_WIDTH))
+    place = f"Declared at {literal(f'{op.location.file}:{op.location.line}')}."
+    content = [*blocks(document.opening, signature), *document.sections, *blocks(place)]
+    return as_text(content, _LINE_WIDTH, markup=False)
 
 
 def _sections(content: dict[str, Iterable[Block]]) -> tuple[Section, ...]:

@@ -29,7 +29,7 @@ def section(text, title):
     [
         ("One thing. Another.", "One thing."),
         ("Over two\nlines\n\nMore.", "Over two lines"),
-        ("Take ``a. B`` or :math:`1. 2`. Then.", "Take ``a. B`` or :math:`1. 2`."),
+        ("Take ``a. B`` or :math:`1. 2`. Then.", "Take a. B or 1. 2."),
         ("Sum, e.g. NaN, by 0.5. Then.", "Sum, e.g. NaN, by 0.5."),
         ("As follows:\n\n.. math:: x", "As follows."),
         ("Text\n.. note:: more", "Text"),
@@ -55,14 +55,16 @@ def test_show_and_the_docstring_say_the_same(declare):
         grad={"x": Doc("grad * w", "Half at a tie."), "k": None}""")
     shown, docstring = document.show(op, registry, "mylib"), document.docstring(op, registry)
     assert shown.startswith("Does it.\n\nmylib.f(x: Array, w: Array, k: Array, *, n: int = 2)")
-    assert docstring.removeprefix("Does it.") in shown
+    assert "".join(docstring.removeprefix("Does it.").replace("``", "").split()) in "".join(
+        shown.split()
+    )
     for fact in (
         "n : int, default 2 Count. At least ``1``.",
         "``result`` has shape ``(n2 * n)``",
         "x, w ``float32`` or any integral dtype. They are cast to their promoted dtype. k Any",
         "x grad * w Half at a tie. Saves ``w``. k Not differentiable. w No formula",
     ):
-        assert fact in " ".join(shown.split())
+        assert fact in " ".join(docstring.split())
 
 
 @pytest.mark.parametrize(
@@ -118,3 +120,35 @@ def test_a_rule_written_as_a_function_speaks_through_its_docstring(declare):
     text = document.docstring(*declare(arguments, declaration))
     assert section(text, "Shape") == "Half as long."
     assert section(text, "Dtypes").endswith("Computed from the dtypes of the inputs.")
+
+
+@pytest.mark.parametrize(
+    ("desc", "shown"),
+    [
+        ("``a*b`` :func:`g` :class:`~.p.Q` :class:`.R` :func:`it <g>`", "a*b g Q R it"),
+        (r":math:`a \\ \|b\|` 2 \* 3", r"a \\ \|b\| 2 * 3"),
+        (".. note:: A\n\n   ``b``", ".. note:: A\n\n   b"),
+        (">>> '``a``\\*'\n'``a``'", None),
+        (".. math::\n\n   a \\\\ b", None),
+        ("Code::\n\n   ``a`` \\*", None),
+    ],
+)
+def test_show_drops_inline_markup_but_not_from_code(declare, desc, shown):
+    text = document.show(*declare(f"inputs=['x'], desc={'Start.' + 2 * chr(10) + desc!r}"), "mylib")
+    assert f"-\n{shown or desc}\n" in text
+
+
+def test_show_gives_plain_text_as_it_was_written(declare):
+    text = document.show(*declare("inputs=['x'], deprecated='*Use* `g_`::', see_also=['f']"), "m")
+    assert "Deprecated: *Use* `g_`::\n" in text and section(text, "See also") == "f"
+
+
+def test_our_sentences_fit_an_indented_docstring(declare):
+    name = "a_long_name_for_the_first_input"
+    op, registry = (
+        declare(f"""inputs=['{name}', 'w'], kernel='m:f', shape='(..., n), (n) -> (..., n)',
+        grad={{'w': 'grad'}}, variants=['inplace'], side_effect=True, view=False""")
+    )
+    for inplace in (False, True):
+        lines = document.docstring(op, registry, inplace=inplace).splitlines()
+        assert max(map(len, lines)) <= 88 - len('    """')
