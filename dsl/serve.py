@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import mimetypes
 import secrets
 import threading
@@ -31,6 +32,8 @@ def serve(settings: Settings, *, port: int, echo: Callable[[str], None]) -> None
     except OSError as error:
         reason = f"cannot listen on {_ADDRESS}:{port}: {error.strerror}"
         raise SettingsError(f"{reason}; choose another port with --port") from error
+    # Importing the theme turns on Python's logging, to which the watcher reports each change.
+    logging.getLogger("watchfiles.main").setLevel(logging.ERROR)
     with server:
         saves = _saves(settings)
         next(saves)
@@ -45,10 +48,8 @@ def serve(settings: Settings, *, port: int, echo: Callable[[str], None]) -> None
 
 
 def _saves(settings: Settings) -> Iterator[None]:
-    """Yields once when the watch is in place, so that no save is missed, then at each change."""
-    # The folder of a lone spec holds its helpers, and sees an editor replace the file.
+    """Yields at once and after each change, with a watch in place so that no save is missed."""
     specs = {spec.resolve() for spec in settings.specs}
-    folders = {spec if spec.is_dir() else spec.parent for spec in specs}
     out = settings.out.resolve()
     generated = (settings.package_dir.resolve(), out / "docs", out / "html")
 
@@ -61,17 +62,21 @@ def _saves(settings: Settings) -> Iterator[None]:
         moved_folder = change != change.modified and not path.suffix and not path.is_file()
         return moved_folder or path.suffix in (".py", ".oprdecl") or path in specs
 
-    batches = watchfiles.watch(
-        *folders,
-        watch_filter=matters,
-        recursive=any(spec.is_dir() for spec in specs),
-        rust_timeout=200,
-        yield_on_timeout=True,
-        ignore_permission_denied=True,
-    )
-    next(batches)
-    yield
-    yield from (None for changes in batches if changes)
+    while True:  # a new watch each time: one ends with its folder, which a checkout may replace
+        # The folder of a lone spec holds its helpers, and sees an editor replace the file.
+        folders = {next(filter(Path.is_dir, (spec, *spec.parents))) for spec in specs}
+        batches = watchfiles.watch(
+            *folders,
+            watch_filter=matters,
+            recursive=all(map(Path.exists, specs)) and any(map(Path.is_dir, specs)),
+            rust_timeout=1,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+        with contextlib.closing(batches), contextlib.suppress(FileNotFoundError):
+            next(batches)
+            yield
+            next(filter(None, batches))
 
 
 def _rebuild(settings: Settings, server: _Server, echo: Callable[[str], None]) -> None:

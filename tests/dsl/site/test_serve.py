@@ -2,6 +2,7 @@ import contextlib
 import http.client
 import queue
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,13 +26,14 @@ class Served:
             stderr=subprocess.STDOUT,
             text=True,
         )
-        self._lines = queue.Queue()
+        self._lines, self.printed = queue.Queue(), ""
         threading.Thread(target=lambda: [*map(self._lines.put, self.process.stdout)]).start()
 
     def wait_for(self, pattern):
-        while not (found := re.search(pattern, self._lines.get(timeout=PATIENCE))):
-            pass
-        return found
+        while True:
+            self.printed += (line := self._lines.get(timeout=PATIENCE))
+            if found := re.search(pattern, line):
+                return found
 
     def get(self, path, **headers):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
@@ -102,3 +104,16 @@ def test_a_spec_broken_from_the_start_is_served_once_its_helper_is_mended(librar
     (sample.specs / "saved.tmp").replace(sample.specs / "_words.py")
     served.wait_for("Built the site")
     assert b"Mended." in served.get("/ops/a.html")[1]
+
+
+def test_a_folder_of_specs_is_still_watched_after_it_is_replaced(library, serve):
+    sample = library("decl_opr('A', inputs=['x'])")
+    served = serve(sample)
+    shutil.rmtree(sample.specs)
+    served.wait_for("E101")
+    sample.specs.mkdir()
+    for name in "bc":
+        (sample.specs / "spec.py").write_text(f"decl_opr({name!r}, inputs=['x'])")
+        while served.get(f"/ops/{name}.html")[0] != 200:
+            served.wait_for("Built the site")
+    assert "watchfiles" not in served.printed
