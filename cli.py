@@ -119,20 +119,26 @@ def build(specs: tuple[Path, ...], check: bool, **choices: Any) -> None:
 @main.command(epilog=_examples("opdsl check", "opdsl check opdefs --strict --format json"))
 @_specs
 @_strict
+@click.option("--docs/--no-docs", default=None, help="Whether to check doc text. [default: docs]")
 @click.option("--format", type=click.Choice(["text", "json"]), default="text", help="How to print.")
-def check(specs: tuple[Path, ...], strict: bool | None, format: str) -> None:
+def check(specs: tuple[Path, ...], format: str, **choices: Any) -> None:
     """Report every mistake in the specs, and write nothing."""
+    from .dsl.build import passes
     from .dsl.diagnostics import counted
+    from .dsl.site.check import check_doc_text
 
-    settings = Settings.find(specs, strict=strict)
+    settings = Settings.find(specs, **choices)
     loaded = _load(settings)
+    found = list(loaded.diagnostics)
+    if loaded.registry is not None and settings.docs:
+        found += check_doc_text(loaded.registry, settings.package)
     if format == "json":
-        click.echo(json.dumps([loaded.as_json(each) for each in loaded.diagnostics], indent=2))
-    elif loaded.diagnostics or loaded.registry is None:
-        _report(loaded, loaded.diagnostics, sys.stdout)
+        click.echo(json.dumps([loaded.as_json(each) for each in found], indent=2))
+    elif found or loaded.registry is None:
+        _report(loaded, found, sys.stdout)
     else:
         click.echo(f"Checked {counted(len(loaded.registry.ops), 'operator')}: no findings.")
-    if loaded.registry is None or (settings.strict and loaded.diagnostics):
+    if not passes(found, strict=settings.strict):
         sys.exit(1)
 
 

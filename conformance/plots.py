@@ -84,7 +84,7 @@ def _sample(function: Callable[[Any], Any], job: dict[str, Any]) -> dict[str, An
     outputs = [
         {
             "value": y.astype(float).tolist(),
-            "derivative": _derivative(function, xs, index)
+            "derivative": _derivative(function, xs, y, index)
             if job["derivative"] and xs.dtype.kind == y.dtype.kind == "f"
             else None,
         }
@@ -106,7 +106,10 @@ def _outputs(result: Any) -> list[NDArray[Any]]:
     return [np.asarray(each) for each in (result if isinstance(result, tuple) else [result])]
 
 
-def _derivative(function: Callable[[Any], Any], xs: NDArray[Any], index: int) -> list[float] | None:
+def _derivative(
+    function: Callable[[Any], Any], xs: NDArray[Any], values: NDArray[Any], index: int
+) -> list[float] | None:
+    """The slope at each point that has a value: a formula may give a number at the others."""
     x = rt.Tensor(xs, requires_grad=True)
     result = function(x)
     y = result[index] if isinstance(result, tuple) else result
@@ -114,7 +117,7 @@ def _derivative(function: Callable[[Any], Any], xs: NDArray[Any], index: int) ->
         slope = rt.grad(y, x, dout=np.ones(y.shape, y.dtype))
     except rt.GradError:  # the operator has no gradient, which its page says
         return None
-    return [float(each) for each in slope.numpy()]
+    return [float(each) for each in np.where(np.isnan(values), np.nan, slope.numpy())]
 
 
 if __name__ == "__main__":

@@ -63,6 +63,10 @@ def build(
                     changed = _write(loaded, settings, files, data, diagnostics, progress)
         except OSError as error:
             diagnostics.append(_write_failure(error, settings))
+    elif loaded.registry is not None and settings.docs:  # stopped by a warning, so give the rest
+        from .site.check import check_doc_text
+
+        diagnostics += check_doc_text(loaded.registry, settings.package)
     return Built(loaded, diagnostics, passes(diagnostics, strict=settings.strict), tuple(changed))
 
 

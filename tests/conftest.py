@@ -10,6 +10,14 @@ from opdsl.dsl.settings import Settings
 _numbers = itertools.count()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """No test reads or fills the cache in the real home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def build_package(tmp_path_factory):
     """Builds a spec's text, or a dict of texts by file name, and imports the package."""

@@ -104,6 +104,14 @@ def test_a_folder_that_cannot_be_made_is_a_finding():
     assert "error[E602]" in opdsl("build", "--out=opdefs/scale.py/out", status=1).stderr
 
 
+def test_check_reports_broken_doc_text_unless_there_are_no_docs():
+    Path("opdefs/odd.py").write_text("decl_opr('Odd', inputs=['x'], desc='An ``open literal.')")
+    assert "odd.py:1:40: warning[W701]" in opdsl("check", "--strict", status=1).stdout
+    opdsl("check", "--strict", "--no-docs")
+    Path("opdefs/warns.py").write_text(WARNS)
+    assert "Found 2 warnings" in opdsl("build", "--strict", status=1).stderr
+
+
 def test_list_and_show():
     assert opdsl("list").stdout == "Scaling\n  scale  Multiply by a factor.\n"
     assert "scale(x: Array, *, by: float = 2.0)" in opdsl("show", "scale").stdout

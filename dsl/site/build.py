@@ -8,18 +8,24 @@ import io
 import itertools
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from docutils import nodes
 from sphinx.application import Sphinx
+from sphinx.domains.python import ObjectEntry
+from sphinx.environment import BuildEnvironment
+from sphinx.highlighting import PygmentsBridge
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
 from ..diagnostics import Diagnostic, Problem
 from ..loader import Loaded
 from ..settings import Settings
 from ..writer import Update, write_tree
+from . import mathml
 from .cache import files_in, working_folder
-from .findings import Tracer, intercept_warnings
+from .findings import Tracer, in_order, intercept_warnings
+from .page import Page
 from .pages import Reference
 from .plots import draw_plots
 
@@ -58,38 +64,73 @@ def build_site(
             reference = Reference(loaded.registry, settings.package, plots)
             sources = {**reference.files, "conf.py": _CONF.format(package=settings.package)}
             write_tree(work / "docs", sources)
-            found += _run_sphinx(work, reference, progress)
+            with _sphinx(work, "html", reference.pages.values(), reference) as (app, warnings):
+                _report_progress(app, progress)
+                app.build()
+            found += warnings
             pages = dict(_published(work / "html", reference))
     except OSError:
         raise
     except Exception as error:  # Sphinx and docutils have no one kind of error
-        message = f"cannot build the site: {type(error).__name__}: {error}"
-        return [
-            Diagnostic(Problem.SITE_FAILED, message, None, "--no-docs builds the package alone")
-        ]
+        return [failure(error)]
     if not (found and settings.strict):
         docs, html = Update(settings.out / "docs", sources), Update(settings.out / "html", pages)
         with docs.staged(), html.staged():
             docs.commit()
             html.commit()
-    return sorted(set(found), key=lambda each: (each.location is None, each.location, each.message))
+    return in_order(found)
 
 
-def _run_sphinx(work: Path, reference: Reference, progress: Progress) -> list[Diagnostic]:
+def failure(error: Exception) -> Diagnostic:
+    message = f"cannot build the site: {type(error).__name__}: {error}"
+    return Diagnostic(Problem.SITE_FAILED, message, None, "--no-docs leaves the site out")
+
+
+def proofread(pages: list[Page], reference: Reference, work: Path) -> list[Diagnostic]:
+    """The findings in some `pages`, which may link to anything in the whole `reference`."""
+
+    def stand_in_for_other_pages(app: Sphinx, env: BuildEnvironment) -> None:
+        for name, kind in reference.objects.items():
+            env.domains.python_domain.objects[name] = ObjectEntry("index", name, kind, False)
+        for name in reference.pages:
+            env.metadata[name]["orphan"] = ""
+            env.all_docs.setdefault(name, 0)
+            env.titles.setdefault(name, nodes.title())
+
+    def try_rendering(app: Sphinx, doctree: nodes.document, page: str) -> None:
+        for code in doctree.findall(nodes.literal_block):
+            force = code.get("force", False)
+            PygmentsBridge().highlight_block(code.rawsource, code["language"], None, force, code)
+        for node in (*doctree.findall(nodes.math), *doctree.findall(nodes.math_block)):
+            mathml.rendered(node)
+
+    files = {f"{page.name}.rst": str(page) for page in pages}
+    conf = _CONF.format(package=reference.package)
+    write_tree(work / "docs", {**files, "index.rst": "", "conf.py": conf})
+    with _rare_collections(), _sphinx(work, "dummy", pages, reference) as (app, found):
+        app.connect("env-updated", stand_in_for_other_pages)
+        app.connect("doctree-resolved", try_rendering)
+        app.build()
+    return in_order(found)
+
+
+@contextlib.contextmanager
+def _sphinx(
+    work: Path, builder: str, pages: Iterable[Page], reference: Reference
+) -> Iterator[tuple[Sphinx, list[Diagnostic]]]:
+    """A Sphinx that is ready to build, and the list into which its findings go."""
     found: list[Diagnostic] = []
     docs, untraced = work / "docs", io.StringIO()
     with patch_docutils(docs), docutils_namespace():
-        app = Sphinx(docs, docs, work / "html", work / "doctrees", "html", None, None, untraced)
+        app = Sphinx(docs, docs, work / builder, work / "doctrees", builder, None, None, untraced)
         untraced.truncate(untraced.seek(0))  # what Sphinx says about itself is not the spec's fault
-        Tracer(app, reference, docs, found.append)
+        Tracer(app, pages, reference.registry.sources, docs, found.append)
         intercept_warnings(_raise_write_errors)
-        _report_progress(app, progress)
         # Sphinx would hold every page's nodes in memory until it has read them all.
         app.connect("source-read", lambda *_: app.env._write_doc_doctree_cache.clear())
-        app.build()
+        yield app, found
     if text := untraced.getvalue().strip():
         found.append(Diagnostic(Problem.MARKUP, f"Sphinx says: {text}", None))
-    return found
 
 
 def _raise_write_errors(record: logging.LogRecord) -> bool:

@@ -26,20 +26,17 @@ _SURELY_IDLE_SECONDS = 3600
 @contextlib.contextmanager
 def working_folder(out: Path) -> Iterator[Path]:
     """The folder for builds into `out`, whose lock the caller holds."""
-    root = _private_root()
-    if root is None:
+    try:
+        entry = _open_entry(out)
+    except (OSError, RuntimeError):  # no home, or no room or rights there: only rebuilds suffer
+        entry = None
+    if entry is None:
         with tempfile.TemporaryDirectory(prefix="opdsl-site-") as temporary:
             yield Path(temporary).resolve()
         return
-    entry = root / hashlib.sha256(os.fsencode(out.resolve())).hexdigest()[:16]
-    folder, seal = entry / "work", entry / "seal"
-    if not (seal.is_file() and seal.read_bytes() == _checksum(folder)):
-        shutil.rmtree(entry, ignore_errors=True)
-    seal.unlink(missing_ok=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    _evict(root)
-    yield folder
-    seal.write_bytes(_checksum(folder))
+    yield entry / "work"
+    with contextlib.suppress(OSError):
+        (entry / "seal").write_bytes(_checksum(entry / "work"))
 
 
 def files_in(folder: Path) -> Iterator[tuple[str, bytes]]:
@@ -51,17 +48,29 @@ def files_in(folder: Path) -> Iterator[tuple[str, bytes]]:
                 yield f"{prefix}/{name}".removeprefix("./"), file.read()
 
 
-def _private_root() -> Path | None:
-    """Sphinx unpickles what it finds, so nobody else may be able to write there."""
-    try:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opdsl", "site")
-        root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        root.mkdir(mode=0o700, exist_ok=True)
-        status = root.stat()
-    except (OSError, RuntimeError):
+def _open_entry(out: Path) -> Path | None:
+    """The cache's entry for `out`, unsealed, with a working folder that is intact or empty."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    root = ((caches if caches.is_absolute() else Path.home() / ".cache") / "opdsl/site").resolve()
+    root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    root.mkdir(mode=0o700, exist_ok=True)
+    if not _is_private(root):
         return None
-    shared = sys.platform != "win32" and (status.st_uid != os.getuid() or status.st_mode & 0o022)
-    return None if shared or not os.access(root, os.W_OK) else root.resolve()
+    entry = root / hashlib.sha256(os.fsencode(out.resolve())).hexdigest()[:16]
+    folder, seal = entry / "work", entry / "seal"
+    if seal.is_file() and seal.read_bytes() == _checksum(folder):
+        seal.unlink()
+    else:
+        shutil.rmtree(entry, ignore_errors=True)
+        folder.mkdir(parents=True)
+    _evict(root)
+    return entry
+
+
+def _is_private(folder: Path) -> bool:
+    """Sphinx unpickles what it finds, so nobody else may be able to write there."""
+    status = folder.stat()
+    return sys.platform == "win32" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
 def _checksum(folder: Path) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from docutils import nodes
-from docutils.parsers.rst.directives import unchanged_required
+from docutils.parsers.rst.directives import unchanged
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
@@ -29,10 +29,17 @@ def register(app: Sphinx) -> None:
 
 
 class _Signature(PyObject):
-    """A signature whose annotations never warn. `:also:` lists other names that link to it."""
+    """A signature whose annotations never warn.
+
+    `:also:` lists other names that link to it, and `:members:` those that search leaves out.
+    """
 
     domain_directive: ClassVar[str]
-    option_spec: ClassVar[OptionSpec] = {**PyObject.option_spec, "also": unchanged_required}
+    option_spec: ClassVar[OptionSpec] = {
+        **PyObject.option_spec,
+        "also": unchanged,
+        "members": unchanged,
+    }
 
     def run(self) -> list[nodes.Node]:
         self.name = self.domain_directive
@@ -53,9 +60,11 @@ class _Signature(PyObject):
         self, name_cls: tuple[str, str], sig: str, signode: addnodes.desc_signature
     ) -> None:
         super().add_target_and_index(name_cls, sig, signode)
-        for other in self.options.get("also", "").split():
-            name = f"{signode['module']}.{other}"
-            self.env.domains.python_domain.note_object(name, self.objtype, signode["ids"][0])
+        note, module = self.env.domains.python_domain.note_object, signode["module"]
+        for name in self.options.get("also", "").split():
+            note(f"{module}.{name}", self.objtype, signode["ids"][0])
+        for name in self.options.get("members", "").split():
+            note(f"{module}.{name}", "attribute", signode["ids"][0], aliased=True)
 
 
 class Function(_Signature, PyFunction):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sphinx.application import Sphinx
@@ -55,7 +56,7 @@ def _generate(app: Sphinx) -> None:
         raise ExtensionError(f"opdsl cannot write the reference: {error}") from error
     for diagnostic in (*loaded.diagnostics, *failures):
         _warn(loaded, diagnostic)
-    Tracer(app, reference, folder, lambda diagnostic: _warn(loaded, diagnostic))
+    Tracer(app, reference.pages.values(), loaded.registry.sources, folder, partial(_warn, loaded))
 
 
 def _settings(app: Sphinx) -> Settings:

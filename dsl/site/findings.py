@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +15,6 @@ from sphinx.util.logging import NAMESPACE, get_node_location
 from ..diagnostics import Diagnostic, Problem
 from ..model import Location, Text
 from .page import Page
-from .pages import Reference
 
 # How far below its first line a text may stand, beyond its own number of lines.
 _REACH = 40
@@ -32,16 +31,26 @@ def intercept_warnings(passes: Callable[[logging.LogRecord], bool]) -> None:
             handler.filters.insert(0, passes)
 
 
+def in_order(found: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Each finding once, though its text may stand on several pages."""
+    return sorted(set(found), key=lambda each: (each.location is None, each.location, each.message))
+
+
 class Tracer:
     """Hands each warning about a page in `folder` to `report`, in Sphinx's place."""
 
     def __init__(
-        self, app: Sphinx, reference: Reference, folder: Path, report: Callable[[Diagnostic], None]
+        self,
+        app: Sphinx,
+        pages: Iterable[Page],
+        sources: Mapping[str, str],
+        folder: Path,
+        report: Callable[[Diagnostic], None],
     ) -> None:
         self._app = app
         self._report = report
-        self._pages = {str(folder / f"{name}.rst"): page for name, page in reference.pages.items()}
-        self._lines_of = cache(lambda file: reference.registry.sources[file].split("\n"))
+        self._pages = {str(folder / f"{page.name}.rst"): page for page in pages}
+        self._lines_of = cache(lambda file: sources[file].split("\n"))
         self._warned: set[str] = set()
         intercept_warnings(self._trace)
         app.connect("build-finished", self._forget_warned_pages)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import posixpath
+import re
 import sys
 from functools import cache
 
@@ -31,6 +32,8 @@ _RUNTIME_NAMES = {
 }
 # What lives in these packages has no page here, and cannot be checked without importing it.
 _OUTSIDE = {"np", "numpy", "scipy", "torch", "jax", "dask", "opdsl", "rt", *sys.stdlib_module_names}
+# Where MegEngine keeps what is `PACKAGE.params` here.
+_STRUCT_MODULE = re.compile(r"^(?:.*\.)?_?opr_param_defs\.")
 _EVERY_PAGE = "<sidebar>"
 
 
@@ -54,10 +57,11 @@ def _resolve(
         return None
     page, target = node["opdsl_page"], node["reftarget"]
     if node["refdomain"] == "py":
-        struct = f"{node.get('py:module')}.params.{target}"
+        struct = f"{node.get('py:module')}.params.{_STRUCT_MODULE.sub('', target)}"
         if found := env.domains.python_domain.objects.get(struct):
             return make_refnode(app.builder, page, found.docname, found.node_id, text)
-        if section := _RUNTIME_NAMES.get(target.removeprefix("opdsl.runtime.").removeprefix("rt.")):
+        owner = target.removeprefix("opdsl.runtime.").removeprefix("rt.").partition(".")[0]
+        if section := _RUNTIME_NAMES.get(owner):
             calling = posixpath.normpath(f"{page}/../{env.metadata[page]['opdsl-root']}/calling")
             return make_refnode(app.builder, page, calling, section, text)
         if "opdsl_optional" in node or _has_no_page(target):

@@ -57,7 +57,7 @@ def register(app: Sphinx) -> None:
 
 def _visit_inline(translator: HTML5Translator, node: nodes.math) -> None:
     translator.body.append(translator.starttag(node, "span", "", CLASS="math"))
-    translator.body.append(f"{_rendered(node, node.astext())}</span>")
+    translator.body.append(f"{rendered(node)}</span>")
     raise nodes.SkipNode
 
 
@@ -66,17 +66,19 @@ def _visit_block(translator: HTML5Translator, node: nodes.math_block) -> None:
     if node.get("number"):
         number = get_node_equation_number(translator, node)
         translator.body.append(f'<span class="eqno">({number})</span>')
-    equations = [tex for tex in node.astext().split("\n\n") if tex.strip()]
-    translator.body.extend(_rendered(node, tex) for tex in equations)
-    translator.body.append("</div>\n")
+    translator.body.append(f"{rendered(node)}</div>\n")
     raise nodes.SkipNode
 
 
-def _rendered(node: nodes.math | nodes.math_block, tex: str) -> str:
-    markup, fault = render(tex, block=isinstance(node, nodes.math_block))
-    if fault:
-        _log.warning("cannot render the formula: %s", fault, location=node, type="opdsl")
-    return markup
+def rendered(node: nodes.TextElement) -> str:
+    """The node's equations as HTML, with a warning for each one that cannot be drawn."""
+    equations = ""
+    for tex in filter(str.strip, node.astext().split("\n\n")):
+        markup, fault = render(tex, block=isinstance(node, nodes.math_block))
+        equations += markup
+        if fault:
+            _log.warning("cannot render the formula: %s", fault, location=node, type="opdsl")
+    return equations
 
 
 def render(tex: str, *, block: bool = False) -> tuple[str, str | None]:

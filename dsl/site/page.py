@@ -14,14 +14,26 @@ INDENT = "   "
 class Page:
     """`location` is the declaration that the page describes."""
 
-    def __init__(self, name: str, location: Location | None = None) -> None:
+    def __init__(self, name: str, location: Location | None, preamble: Iterable[str]) -> None:
         self.name = name
         self.location = location
         self.lines: list[str] = []
         self.texts: list[tuple[range, Text]] = []
+        self._preamble = list(preamble)
+        self._titles: list[str] = []
+        self.add(*self._preamble)
 
     def __str__(self) -> str:
         return readable("\n".join(self.lines))
+
+    def prose(self) -> Page:
+        """The page cut down to its author's texts, and the headings that those may link to."""
+        page = Page(self.name, self.location, self._preamble)
+        for title in self._titles:
+            page.heading(title, "=")
+        for _, text in self.texts:
+            page.text(text)
+        return page
 
     def add(self, *lines: str, indent: str = "") -> range:
         """Add lines and a blank one, and give their line numbers."""
@@ -31,6 +43,7 @@ class Page:
         return range(first, len(self.lines) + 1)
 
     def heading(self, markup: str, underline: str) -> None:
+        self._titles.append(markup)
         # No character is wider than its UTF-8 form is long.
         self.add(markup, underline * max(4, len(readable(markup).encode())))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..emit.blocks import escape, literal
@@ -18,13 +18,17 @@ _GROUPS_IN_SIDEBAR = 60
 
 
 class Reference:
-    """`pages` by document name, and `files`, which are those pages and what they include."""
+    """`pages` by document name, and `files`, which are those pages and what they include.
+
+    `objects` has the full name and the kind of everything that they describe.
+    """
 
     def __init__(self, registry: Registry, package: str, plots: Mapping[str, str]) -> None:
         self.registry = registry
         self.pages: dict[str, Page] = {}
         self.files: dict[str, str] = {}
-        self._package = package
+        self.objects: dict[str, str] = {}
+        self.package = package
         self._anchors: dict[str, dict[str, int]] = defaultdict(dict)
         self._source_pages: dict[str, str] = {}
 
@@ -66,27 +70,26 @@ class Reference:
         self, name: str, *fields: str, parent: str | None = None, at: Location | None = None
     ) -> Page:
         """A page with a `parent` is not in the sidebar, and shows that page's sidebar."""
-        page = self.pages[name] = Page(name, at)
         root = "../" if "/" in name else "./"
         if parent:
             fields += (":orphan:", f":opdsl-parent: {root}{escape(parent)}")
-        page.add(f":opdsl-root: {root}", *fields)
-        page.add(".. default-domain:: py", f".. currentmodule:: {self._package}")
-        return page
+        scope = (".. default-domain:: py", f".. currentmodule:: {self.package}")
+        self.pages[name] = Page(name, at, [f":opdsl-root: {root}", *fields, "", *scope])
+        return self.pages[name]
 
     def _title(self, page: Page, title: str, *classes: str, trail: Iterable[str] = ()) -> None:
         if "/" in page.name:
-            links = [_link(self._package, "../index"), *trail]
+            links = [_link(self.package, "../index"), *trail]
             page.directive(["container:: opdsl-trail"], " › ".join(links))
         page.directive([" ".join(["rst-class:: opdsl-page", *classes])])
         page.heading(escape(title), "=")
 
     def _index(self, groups: list[Group], structs: list[Struct]) -> None:
         page = self._start("index")
-        self._title(page, f"{self._package} reference")
+        self._title(page, f"{self.package} reference")
         count = sum(op.public for op in self.registry.ops.values())
         page.add(
-            f"The package {literal(self._package)} has {count} operator{'s' * (count != 1)}. "
+            f"The package {literal(self.package)} has {count} operator{'s' * (count != 1)}. "
             ":doc:`calling` says what they accept and return."
         )
         listed = [f"groups/{group.name}" for group in self._in_sidebar]
@@ -120,7 +123,7 @@ class Reference:
         classes = ["opdsl-object"] + ["opdsl-deprecated"] * (op.deprecated is not None)
         self._title(page, op.name, *classes, trail=[_link(group.title, f"../{group_page}")])
         document = describe(op, self.registry)
-        _open(page, document, "function", op.name, self._package, op.function_names[1:])
+        self._open(page, document, "function", self.package, op.function_names)
         introduction = [s for s in document.sections if s.title in ("Example", DESCRIPTION)]
         page.sections(introduction)
         if plot:
@@ -132,7 +135,7 @@ class Reference:
     def _structs(self, structs: list[Struct]) -> None:
         page = self._start("structs")
         self._title(page, "Parameter structs")
-        page.add(f"These classes are in {literal(f'{self._package}.params')}.")
+        page.add(f"These classes are in {literal(f'{self.package}.params')}.")
         _summaries(page, "params", ((struct.name, struct.doc) for struct in structs))
 
     def _struct(self, struct: Struct, users: list[str]) -> None:
@@ -143,10 +146,29 @@ class Reference:
         self._title(page, name, "opdsl-object", trail=[_link("Parameter structs", "../structs")])
         document = describe_struct(struct, self.registry, users)
         enums = [f"{name}.{enum.name}" for enum in struct.enums]
-        _open(page, document, "class", name, f"{self._package}.params", enums)
+        members = sorted({f"{name}.{member}" for member in _members(struct)} - {*enums})
+        self._open(page, document, "class", f"{self.package}.params", [name, *enums], members)
         page.sections(document.sections)
         if struct.location:
             self._link_source(page, struct.location, f"params.{name}")
+
+    def _open(
+        self,
+        page: Page,
+        document: Document,
+        kind: str,
+        module: str,
+        names: Sequence[str],
+        members: Sequence[str] = (),
+    ) -> None:
+        """The summary, and the signature under the first of `names`. Every name links here."""
+        self.objects |= {f"{module}.{name}": "attribute" for name in members}
+        self.objects |= {f"{module}.{name}": kind for name in names}
+        if document.opening:
+            page.text(document.opening, ":class: opdsl-summary")
+        options = {"module": [module], "also": names[1:], "members": members}
+        lines = (f":{option}: {' '.join(words)}" for option, words in options.items() if words)
+        page.directive([f"opdsl-{kind}:: {document.signature(names[0])}", *lines])
 
     def _link_source(self, page: Page, location: Location, anchor: str) -> None:
         """Link by name, not by line, so that an edit above a declaration leaves its page alone."""
@@ -169,14 +191,11 @@ class Reference:
         self.files[f"{name}.spec"] = readable(re.sub("\r\n?", "\n", self.registry.sources[file]))
 
 
-def _open(
-    page: Page, document: Document, kind: str, name: str, module: str, aliases: Iterable[str]
-) -> None:
-    """The summary and the signature."""
-    if document.opening:
-        page.text(document.opening, ":class: opdsl-summary")
-    header = [f"opdsl-{kind}:: {document.signature(name)}", f":module: {module}"]
-    page.directive(header + [f":also: {names}" for names in [" ".join(aliases)] if names])
+def _members(struct: Struct) -> Iterator[str]:
+    yield from (each.name for each in (*struct.fields, *struct.constants))
+    for enum in struct.enums:
+        names = (*(member.name for member in enum.members), *(alias for alias, _ in enum.aliases))
+        yield from (f"{enum.name}.{name}" for name in names)
 
 
 def _rubric(page: Page, markup: str) -> None:

@@ -58,6 +58,10 @@ class Prose(SphinxDirective):
         for address in _disarm(text):
             _warn(f'a link to "{address}" is not allowed in doc text', text)
         _flatten_sections(text)
+        # `opdsl test` runs the examples. A project's doctest builder would lack their scope.
+        for example in list(text.findall(nodes.doctest_block)):
+            code = example.astext()
+            example.replace_self(nodes.literal_block(code, code, language="pycon", force=True))
         return [text]
 
 

@@ -10,10 +10,10 @@
 
   // Lower is better: the name itself, its start, a part of it, then words of the summary.
   function rank([name, , summary], query) {
-    const plain = name.toLowerCase();
-    const joined = query.replaceAll(" ", "_");
+    // `top_k`, `TopK` and `top k` are one name.
+    const [plain, joined] = [name, query].map((text) => text.toLowerCase().replace(/[_ ]/g, ""));
     if (plain.includes(joined)) return plain === joined ? 0 : plain.startsWith(joined) ? 1 : 2;
-    const text = `${plain} ${summary.replace(/<[^>]*>/g, "").toLowerCase()}`;
+    const text = `${name} ${summary.replace(/<[^>]*>/g, "")}`.toLowerCase();
     return query.split(" ").every((word) => text.includes(word)) ? 3 : Infinity;
   }
 

@@ -94,18 +94,6 @@ class Library:
 
 
 @pytest.fixture(scope="session")
-def site_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _private_cache(site_cache):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(site_cache))
-        yield
-
-
-@pytest.fixture(scope="session")
 def library(tmp_path_factory):
     """Makes a `Library` from a spec's text, from texts by file name, or from the samples."""
 
@@ -118,7 +106,7 @@ def library(tmp_path_factory):
     return make
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def site(library):
     """The samples, built. Tests only read it."""
     sample = library()

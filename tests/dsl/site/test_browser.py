@@ -13,7 +13,10 @@ def test_search_open_follow_a_link_and_see_a_formula(site, tab):
     tab.locator("#search-results a", has_text="mylib.leak").first.click()
     expect(tab.locator("article h1")).to_contain_text("leak")
 
-    above, below = (part.bounding_box() for part in tab.locator("math mfrac > *").all())
+    # Both in one step, since the page may still be scrolling to its anchor.
+    boxes = "parts => parts.map(part => part.getBoundingClientRect().toJSON())"
+    expect(tab.locator("math mfrac > *")).to_have_count(2)
+    above, below = tab.locator("math mfrac > *").evaluate_all(boxes)
     assert 0 < above["height"] <= below["y"] - above["y"]
 
     tab.click("#see-also p a")
@@ -28,9 +31,10 @@ def test_search_finds_words_of_a_description(site, tab):
     expect(tab.locator("#search-results li a")).to_have_text(["row_gate"])
 
 
-def test_typing_suggests_operators_with_their_summaries(site, tab):
+@pytest.mark.parametrize("typed", ["row g", "RowG"])
+def test_typing_suggests_operators_with_their_summaries(site, tab, typed):
     tab.goto(address(site, "ops/leak"))
-    tab.locator("input.sidebar-search").press_sequentially("row g")
+    tab.locator("input.sidebar-search").press_sequentially(typed)
     expect(tab.locator(".opdsl-suggestions a")).to_contain_text(["Keep the strongest column"])
     tab.keyboard.press("ArrowDown")
     tab.keyboard.press("Enter")

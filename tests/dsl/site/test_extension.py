@@ -73,3 +73,9 @@ def test_a_broken_spec_fails_the_build_with_its_diagnostic(project):
     assert result.returncode == 1
     assert "gates.py:27:5: error[" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_projects_doctest_builder_leaves_the_examples_alone(project):
+    (project.docs / "conf.py").write_text(CONF + "extensions += ['sphinx.ext.doctest']")
+    result = sphinx(project, "-b", "doctest")
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,6 +1,10 @@
+import random
+
 import pytest
+from docutils.core import publish_doctree
 
 from opdsl.dsl.diagnostics import Problem
+from opdsl.dsl.site.check import check_doc_text, is_plain
 
 SPEC = r'''"""Odd <b>*title*_ | here
 
@@ -17,6 +21,10 @@ decl_opr(
     then has an ``unclosed literal and :class:`Nowhere`.
 
     .. math:: \nosuch{x}
+
+    .. code-block:: nolanguage
+
+       text
     """,
 )
 decl_opr(
@@ -60,7 +68,7 @@ decl_opr(
 
     Notes
     -----
-    See `a page`_.
+    See `a page`_, `Inputs`_, :doc:`one_line` and :func:`one_line`.
 
     .. _a page: https://example.invalid/page
     """,
@@ -169,3 +177,37 @@ def test_indentation_does_not_change_the_structure(odd):
 
 def test_a_very_long_line_is_kept(odd):
     assert odd.text("ops/long").count("word") == 3000
+
+
+def test_check_finds_what_the_build_finds(odd):
+    assert check_doc_text(odd.built.loaded.registry, "mylib") == odd.built.diagnostics
+
+
+def test_text_that_check_passes_over_cannot_be_broken():
+    rng = random.Random(0)
+    pieces = [*"\\*`|_:[].-=()'\t", "``", "``a``", "::", "1. ", "a) ", ">>> ", "\n\n", "\n "]
+    pieces += ["word", " ", "\n"] * 8
+    texts = ("".join(rng.choices(pieces, k=rng.randint(2, 8))).strip() for _ in range(1500))
+    plain = set(filter(is_plain, texts))
+    assert len(plain) > 100
+    for text in sorted(plain):
+        publish_doctree(text, settings_overrides={"report_level": 2, "halt_level": 2})
+
+
+def test_structs_their_members_and_methods_of_vars_are_linked(library):
+    targets = {
+        ":class:`~.opr_param_defs.Win`": "../params/Win.html",
+        ":class:`megengine.opr_param_defs.Win.Mode`": "../params/Win.html",
+        ":attr:`.Win.size`": "../params/Win.html",
+        ":attr:`Win.Mode.MAX`": "../params/Win.html",
+        ":meth:`.SymbolVar.reshape`": "../calling.html",
+    }
+    sample = library(
+        "pdef('Win').add_enum('Mode', 'MAX').add_fields('int32', 'size', 2)\n"
+        f"decl_opr('F', inputs=['x'], desc='See {', '.join(targets)}, :attr:`.Win.nope`.')"
+    )
+    built = sample.build()
+    assert [each.message for each in built.diagnostics] == ['nothing to link to: "Win.nope"']
+    assert check_doc_text(built.loaded.registry, "mylib") == built.diagnostics
+    links = sample.page("ops/f").select(".opdsl-summary a")
+    assert [link["href"].partition("#")[0] for link in links] == list(targets.values())

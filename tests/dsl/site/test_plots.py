@@ -53,6 +53,12 @@ decl_opr("Wave", inputs=["x"], params=[Field("k", float, 2.0)], shape="elementwi
     assert "wave(x, k=2.0)" in drawn["wave"]
 
 
+def test_there_is_no_slope_where_there_is_no_value(library, draw):
+    spec = "decl_opr('Ln', inputs=['x'], kernel=lambda x, *, xp: xp.log(x), shape='elementwise')"
+    [(xs, _)] = curves(draw(library(spec))[0]["ln"], "derivative")
+    assert xs.min() >= 0
+
+
 def test_only_element_wise_operators_of_one_input_are_plotted(library, draw):
     drawn, failures, _ = draw(
         library("""

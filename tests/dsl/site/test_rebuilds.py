@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import os
 import shutil
 import subprocess
@@ -139,3 +140,15 @@ def test_a_cache_that_others_can_write_is_not_used(library, tmp_path, monkeypatc
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert library("decl_opr('A', inputs=['x'])").build().ok
     assert list(shared.iterdir()) == []
+
+
+@pytest.mark.parametrize("obstacle", ["opdsl", "opdsl/site/ENTRY"])
+def test_a_cache_that_cannot_be_made_is_done_without(library, tmp_path, monkeypatch, obstacle):
+    sample = library("decl_opr('A', inputs=['x'])")
+    entry = hashlib.sha256(os.fsencode(sample.out.resolve())).hexdigest()[:16]
+    file = tmp_path / obstacle.replace("ENTRY", entry)
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    file.write_text("in the way")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert sample.build().diagnostics == []
+    assert "Declared in spec.py" in sample.text("ops/a")
