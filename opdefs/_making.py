@@ -15,6 +15,13 @@ def either(dtype, default):
     return default if dtype is None else dtype
 
 
+def holding(value, dtype):
+    """`dtype`, unless `value` is outside its integers, which some backends would wrap around."""
+    if np.dtype(dtype).kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        raise ValueError(f"the value {value} does not fit {np.dtype(dtype)}")
+    return dtype
+
+
 def own_dtypes(*dtypes, **fields):
     """Each result has the dtype of its own input."""
     return dtypes

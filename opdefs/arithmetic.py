@@ -6,7 +6,7 @@ a Python scalar takes the precision of the array beside it.
 """
 
 import numpy as np
-from _elementwise import STEP, elementwise, floating
+from _elementwise import STEP, elementwise, floating, predicate
 from _precision import INTEGER_OR_REAL, NUMBER, REAL, default_float
 
 from opdsl.dsl import Doc
@@ -123,8 +123,8 @@ elementwise(
     inputs=[Doc("x1", "The base."), Doc("x2", "The exponent.")],
     grad={
         "x1": Doc(
-            "grad * x2 * where((x1 == 0) & (x2 == 0), 1, x1) ** (x2 - 1)",
-            "Zero where the exponent is zero, also for a base of zero.",
+            "grad * x2 * where((x2 != 0) | _is_invertible(x1), x1, 1) ** (x2 - 1)",
+            "Zero where the exponent is zero, whatever the base.",
         ),
         "x2": Doc(
             "grad * result * log(where((x1 == 0) & (x2 >= 0), 1, x1))",
@@ -137,6 +137,14 @@ elementwise(
     array([8., 3.])
     """,
     see_also=["square", "sqrt", "exp"],
+)
+
+predicate(
+    "_is_invertible",
+    "Whether ``1 / x`` is sure to be finite.",
+    kernel=lambda x, *, xp: xp.abs(x) >= xp.finfo(x.dtype).smallest_normal,
+    dtypes="real floating",
+    variants=[],
 )
 
 elementwise(

@@ -154,7 +154,8 @@ elementwise(
 
     .. math:: y = \min(\max(x, \mathrm{min}), \mathrm{max})
 
-    So ``max`` wins where the bounds cross, and a NaN in any input gives NaN.
+    So ``max`` wins where the bounds cross, and a NaN in any input gives NaN. For integers, the
+    result is unspecified where an array of bounds forces it outside the range of ``x``'s dtype.
     """,
     inputs=[
         Doc("x", "The values to limit."),

@@ -8,7 +8,7 @@ import math
 from typing import Literal
 
 from _cases import cases, on
-from _making import device, either, own_dtypes, result_dtype
+from _making import device, either, holding, own_dtypes, result_dtype
 from _portable import fresh
 from _sizes import as_tuple, replaced
 
@@ -83,7 +83,12 @@ decl_constant("empty", 0, "to be filled later", "It holds zeros, so that every r
 
 def full_dtype(*, fill_value, dtype, **fields):
     """``dtype``, or else ``bool``, ``int64``, ``float64`` or ``complex128``, as the value needs."""
-    return either(dtype, type(fill_value))
+    return holding(fill_value, either(dtype, type(fill_value)))
+
+
+def full_like_dtype(x, *, fill_value, dtype, device):
+    """``dtype``, or else that of ``x``. The value must be within its range."""
+    return holding(fill_value, either(dtype, x))
 
 
 decl_opr(
@@ -113,7 +118,7 @@ decl_opr(
     kernel=lambda x, *, fill_value, xp, **fields: xp.full_like(x, fill_value, **fields),
     shape="(...) -> (...)",
     shape_only=["x"],
-    out_dtype=dtype_or_model,
+    out_dtype=full_like_dtype,
     grad={},
     samples=cases(on((2, 3), fill_value=1), on((), fill_value=-2, dtype="int8")),
     examples="""

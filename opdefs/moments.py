@@ -133,6 +133,8 @@ decl_raw_opr(
     params=[AXIS, CORRECTION],
     body=[
         "centred = x - mean(x, axis=axis, keepdims=True)",
+        "# Again, or the rounding of the mean would give equal elements a direction.",
+        "centred = centred - mean(centred, axis=axis, keepdims=True)",
         "output = _over_count(centred, axis=axis, correction=correction)",
     ],
 )

@@ -33,11 +33,13 @@ def peak(x, axis, xp):
     return xp.max(x, axis=axis, keepdims=True)
 
 
-def excess(weights, axis, xp):
-    """The sum less one, of weights up to one. The ones are kept apart, or they would swamp it."""
-    ones = xp.floor(weights)
-    rest = xp.sum(weights - ones, axis=axis, keepdims=True)
-    return rest + (xp.sum(ones, axis=axis, keepdims=True) - 1)
+def excess(shifted, axis, xp):
+    """The sum of `exp` less one, for scores up to 0. Ones are kept apart, lest they swamp it."""
+    weights = xp.exp(shifted)
+    ones = weights == 1
+    weights *= ~ones  # in place, since large temporaries cost more here than the arithmetic
+    count = xp.sum(ones, axis=axis, dtype=weights.dtype, keepdims=True)
+    return xp.sum(weights, axis=axis, keepdims=True) + (count - 1)
 
 
 @widened
@@ -51,15 +53,16 @@ def log_softmax(x, *, axis, xp):
     if 0 in x.shape:  # the logarithm of an empty sum would warn
         return xp.positive(x)
     shifted = x - xp.max(x, axis=axis, keepdims=True)
-    return shifted - xp.log1p(excess(xp.exp(shifted), axis, xp))
+    shifted -= xp.log1p(excess(shifted, axis, xp))
+    return shifted
 
 
 @widened
 def logsumexp(x, *, axis, keepdims, xp):
     top = peak(x, axis, xp)
     # A peak that is not finite is the result, so then the rest only has to stay finite.
-    weights = xp.exp(xp.minimum(x - xp.where(xp.isfinite(top), top, 0), 0))
-    kept = top + xp.log1p(xp.maximum(excess(weights, axis, xp), 0))
+    shifted = xp.minimum(x - xp.where(xp.isfinite(top), top, 0), 0)
+    kept = top + xp.log1p(xp.maximum(excess(shifted, axis, xp), 0))
     return kept if keepdims else xp.squeeze(kept, axis=axes_of(axis, x.ndim))
 
 
@@ -198,11 +201,14 @@ decl_raw_opr(
     inputs=["grad", "x"],
     params=[OVER, EPS],
     body=[
-        "x = astype(x, 'float32') if x.dtype.itemsize == 2 else x",
+        "dtype = grad.dtype",
+        "if dtype.itemsize == 2:",
+        "    grad, x = astype(grad, 'float32'), astype(x, 'float32')",
         "y = layer_norm(x, axis=axis, eps=eps)",
         "centred = grad - mean(grad, axis=axis, keepdims=True)",
         "across = centred - y * mean(grad * y, axis=axis, keepdims=True)",
-        "output = across / sqrt(var(x, axis=axis, keepdims=True) + eps)",
+        "slope = across / sqrt(var(x, axis=axis, keepdims=True) + eps)",
+        "output = slope if slope.dtype == dtype else astype(slope, dtype)",
     ],
     samples=cases(on((2, 4), (2, 4))),
 )
@@ -223,13 +229,15 @@ def one_hot(labels, scores, axis, xp):
     return xp.where(xp.any(mask, axis=axis, keepdims=True), xp.astype(mask, scores.dtype), math.nan)
 
 
-def one_hot_in_numpy(labels, scores, axis, xp):
+def at_labels(scores, labels, axis):
+    """NumPy's key for the score of each example's class."""
     classes = scores.shape[axis]
-    mask = matches(labels, np.arange(classes), axis)
-    if np.count_nonzero(mask) < labels.size:
-        wrong = labels[(labels < 0) | (labels >= classes)][0]
-        raise IndexError(f"the label {wrong} is not one of the {classes} classes")
-    return mask
+    wrong = labels[(labels < 0) | (labels >= classes)]
+    if wrong.size:
+        raise IndexError(f"the label {wrong[0]} is not one of the {classes} classes")
+    key = list(np.indices(labels.shape, sparse=True))
+    key.insert(axis % scores.ndim, labels)
+    return tuple(key)
 
 
 def pick(scores, labels, axis, xp):
@@ -238,7 +246,7 @@ def pick(scores, labels, axis, xp):
 
 
 def pick_in_numpy(scores, labels, axis, xp):
-    return np.add.reduce(scores, axis, where=one_hot_in_numpy(labels, scores, axis, xp))
+    return scores[at_labels(scores, labels, axis)]
 
 
 def pick_in_torch(scores, labels, axis, xp):
@@ -328,12 +336,16 @@ decl_raw_opr(
 )
 
 
-def slope(one_hot):
-    return widened(
-        lambda logits, labels, *, axis, xp: (
-            softmax(logits, axis=axis, xp=xp) - one_hot(labels, logits, axis, xp)
-        )
-    )
+@widened
+def slope(logits, labels, *, axis, xp):
+    return softmax(logits, axis=axis, xp=xp) - one_hot(labels, logits, axis, xp)
+
+
+@widened
+def slope_in_numpy(logits, labels, *, axis, xp):
+    slopes = softmax(logits, axis=axis, xp=xp)
+    slopes[at_labels(logits, labels, axis)] -= 1
+    return slopes
 
 
 decl_opr(
@@ -342,7 +354,7 @@ decl_opr(
     desc="The derivative of each example's loss with respect to its scores.",
     inputs=["logits", "labels"],
     params=[CLASSES],
-    kernel={"numpy": slope(one_hot_in_numpy), "default": slope(one_hot)},
+    kernel={"numpy": slope_in_numpy, "default": slope},
     shape=same_shape,
     dtypes={"logits": "real floating", "labels": "integral"},
     out_dtype="logits",

@@ -70,7 +70,7 @@ decl_raw_opr(
     desc="""Repeat each element along one axis, with its copies side by side.
 
     An element's gradient is the sum over its copies. The counts decide the size of the result, so
-    under ``jax.jit`` and ``vmap`` they must be a number, a list or a NumPy array.
+    ``jax.jit`` cannot trace them, and ``vmap`` cannot map over them.
     """,
     inputs=[
         Doc("x", "The array whose elements are repeated."),

@@ -10,12 +10,11 @@ import _picking
 import numpy as np
 from _cases import cases, on
 from _portable import count_up, cut, index_dtype
+from _precision import REAL
 from _sizes import replaced, size_along
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
 from opdsl.runtime.shapes import known
-
-ORDERED = ("bool", "integral", "real floating")
 
 axis = Field("axis", int, -1, "The axis along which elements are compared.")
 
@@ -33,7 +32,7 @@ sorting = {
         Field("stable", bool, True, "Has no effect, since every sort is stable."),
     ],
     "shape": sorted_shape,
-    "dtypes": ORDERED,
+    "dtypes": REAL,
     "samples": cases(on((5,)), on((4, 3), axis=0), on((2, 4), descending=True), on((2, 0))),
 }
 
@@ -98,7 +97,7 @@ decl_opr(
     returns=[Doc("values", "The elements."), Doc("indices", "Their indices along ``axis``.")],
     kernel=top_k,
     shape=top_k_shapes,
-    dtypes=ORDERED,
+    dtypes=REAL,
     out_dtype=["x", "int64"],
     grad={
         "x": Doc(
@@ -165,7 +164,7 @@ decl_opr(
         "jax": lambda x1, x2, *, side, xp: xp.searchsorted(x1, x2, side).astype(index_dtype(xp)),
     },
     shape="(n), (...) -> (...)",
-    dtypes=ORDERED,
+    dtypes=REAL,
     out_dtype="int64",
     grad={},
     samples=cases(on(np.array([-1.0, 0.0, 0.0, 1.0]), (2, 3)), on((0,), (), side="right")),

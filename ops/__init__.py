@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         softplus,
         softplus_,
     )
+    from ._arithmetic import _is_invertible as _is_invertible
     from ._arithmetic import (
         abs,
         abs_,
@@ -283,6 +284,7 @@ else:
                 "remainder_",
                 "pow",
                 "pow_",
+                "_is_invertible",
                 "negative",
                 "negative_",
                 "positive",

@@ -603,7 +603,8 @@ def floor_divide(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        Any integral dtype or any real floating dtype. They are cast to their promoted dtype.
+        Any integral dtype or any real floating dtype. They are cast to their
+        promoted dtype.
     result
         The promoted dtype of the inputs.
 
@@ -668,7 +669,8 @@ def floor_divide_(x1: Array, x2: Array) -> Array:
     Dtypes
     ------
     x1, x2
-        Any integral dtype or any real floating dtype. They are cast to their promoted dtype.
+        Any integral dtype or any real floating dtype. They are cast to their
+        promoted dtype.
     result
         The promoted dtype of the inputs.
 
@@ -748,7 +750,8 @@ def remainder(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        Any integral dtype or any real floating dtype. They are cast to their promoted dtype.
+        Any integral dtype or any real floating dtype. They are cast to their
+        promoted dtype.
     result
         The promoted dtype of the inputs.
 
@@ -815,7 +818,8 @@ def remainder_(x1: Array, x2: Array) -> Array:
     Dtypes
     ------
     x1, x2
-        Any integral dtype or any real floating dtype. They are cast to their promoted dtype.
+        Any integral dtype or any real floating dtype. They are cast to their
+        promoted dtype.
     result
         The promoted dtype of the inputs.
 
@@ -847,7 +851,7 @@ def remainder_(x1: Array, x2: Array) -> Array:
 def _pow_grad_x1(x1: Any, x2: Any, grad: Any) -> Any:
     from ._comparison import where
 
-    return grad * x2 * where((x1 == 0) & (x2 == 0), 1, x1) ** (x2 - 1)
+    return grad * x2 * where((x2 != 0) | _is_invertible(x1), x1, 1) ** (x2 - 1)
 
 
 def _pow_grad_x2(x1: Any, x2: Any, result: Any, grad: Any) -> Any:
@@ -905,9 +909,9 @@ def pow(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Gradient
     --------
     x1
-        grad * x2 * where((x1 == 0) & (x2 == 0), 1, x1) ** (x2 - 1)
+        grad * x2 * where((x2 != 0) | _is_invertible(x1), x1, 1) ** (x2 - 1)
 
-        Zero where the exponent is zero, also for a base of zero.
+        Zero where the exponent is zero, whatever the base.
 
         Saves ``x1`` and ``x2``.
     x2
@@ -972,9 +976,9 @@ def pow_(x1: Array, x2: Array) -> Array:
     Gradient
     --------
     x1
-        grad * x2 * where((x1 == 0) & (x2 == 0), 1, x1) ** (x2 - 1)
+        grad * x2 * where((x2 != 0) | _is_invertible(x1), x1, 1) ** (x2 - 1)
 
-        Zero where the exponent is zero, also for a base of zero.
+        Zero where the exponent is zero, whatever the base.
 
         Saves ``x1`` and ``x2``.
     x2
@@ -994,6 +998,50 @@ def pow_(x1: Array, x2: Array) -> Array:
     :func:`square`, :func:`sqrt`, :func:`exp`
     """
     return _pow.update(x1, x2)
+
+
+_is_invertible_ = Operator(
+    "_is_invertible",
+    inputs=("x",),
+    kernels={"default": _spec.loader("_is_invertible", "kernel")},
+    shape="elementwise",
+    dtypes={("x",): ("real floating",)},
+    out_dtype=("bool",),
+    formulas=(),
+)
+
+
+@_is_invertible_.binds
+def _is_invertible(x: Array) -> Array:
+    """Whether ``1 / x`` is sure to be finite.
+
+    Inputs
+    ------
+    x : Array
+        The input values.
+
+    Shape
+    -----
+    Element-wise: the result has the shape of ``x``.
+
+    Dtypes
+    ------
+    x
+        Any real floating dtype.
+    result
+        ``bool``.
+
+    Gradient
+    --------
+    x
+        No formula: a gradient through a floating result raises ``GradError``.
+
+    Frameworks
+    ----------
+    Native
+        NumPy, PyTorch, JAX and Dask.
+    """
+    return _is_invertible_.call(x)
 
 
 def _negative_grad_x(grad: Any) -> Any:
@@ -1877,8 +1925,8 @@ def hypot(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         That of the input; for booleans and integers, the smallest floating one that holds them.
 
@@ -1941,8 +1989,8 @@ def hypot_(x1: Array, x2: Array) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         That of the input; for booleans and integers, the smallest floating one that holds them.
 

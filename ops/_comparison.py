@@ -183,8 +183,8 @@ def less(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         ``bool``.
 
@@ -251,8 +251,8 @@ def less_equal(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         ``bool``.
 
@@ -319,8 +319,8 @@ def greater(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         ``bool``.
 
@@ -387,8 +387,8 @@ def greater_equal(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         ``bool``.
 
@@ -557,8 +557,8 @@ def maximum(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         The promoted dtype of the inputs.
 
@@ -623,8 +623,8 @@ def maximum_(x1: Array, x2: Array) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         The promoted dtype of the inputs.
 
@@ -702,8 +702,8 @@ def minimum(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         The promoted dtype of the inputs.
 
@@ -768,8 +768,8 @@ def minimum_(x1: Array, x2: Array) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         The promoted dtype of the inputs.
 
@@ -843,7 +843,8 @@ def clip(
 
     .. math:: y = \min(\max(x, \mathrm{min}), \mathrm{max})
 
-    So ``max`` wins where the bounds cross, and a NaN in any input gives NaN.
+    So ``max`` wins where the bounds cross, and a NaN in any input gives NaN. For integers, the
+    result is unspecified where an array of bounds forces it outside the range of ``x``'s dtype.
 
     Example
     -------
@@ -922,7 +923,8 @@ def clip_(x: Array, min: Array | None = None, max: Array | None = None) -> Array
 
     .. math:: y = \min(\max(x, \mathrm{min}), \mathrm{max})
 
-    So ``max`` wins where the bounds cross, and a NaN in any input gives NaN.
+    So ``max`` wins where the bounds cross, and a NaN in any input gives NaN. For integers, the
+    result is unspecified where an array of bounds forces it outside the range of ``x``'s dtype.
 
     Example
     -------

@@ -75,8 +75,8 @@ def astype(
     -----
     (...) -> (...)
 
-    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...`` stands for
-    leading dimensions, which broadcast.
+    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...``
+    stands for leading dimensions, which broadcast.
 
     Dtypes
     ------
@@ -165,7 +165,8 @@ def asarray(
     Native
         NumPy.
     Bridged
-        PyTorch, through ``_from_python``: in eager calls only, since there is no shape rule.
+        PyTorch, through ``_from_python``: in eager calls only, since there is no
+        shape rule.
     Unsupported
         JAX and Dask, through ``_from_python``: with no shape rule, a call raises
         ``ShapeError``.
@@ -226,7 +227,8 @@ def from_dlpack(x: Any, *, device: object = None, copy: bool | None = None) -> A
     Native
         NumPy.
     Bridged
-        PyTorch, through ``_from_capsule``: in eager calls only, since there is no shape rule.
+        PyTorch, through ``_from_capsule``: in eager calls only, since there is no
+        shape rule.
     Unsupported
         JAX and Dask, through ``_from_capsule``: with no shape rule, a call raises
         ``ShapeError``.
@@ -292,8 +294,8 @@ def _convert(
     -----
     (...) -> (...)
 
-    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...`` stands for
-    leading dimensions, which broadcast.
+    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...``
+    stands for leading dimensions, which broadcast.
 
     Dtypes
     ------

@@ -118,8 +118,8 @@ def zeros_like(
     -----
     (...) -> (...)
 
-    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...`` stands for
-    leading dimensions, which broadcast.
+    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...``
+    stands for leading dimensions, which broadcast.
 
     Dtypes
     ------
@@ -250,8 +250,8 @@ def ones_like(
     -----
     (...) -> (...)
 
-    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...`` stands for
-    leading dimensions, which broadcast.
+    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...``
+    stands for leading dimensions, which broadcast.
 
     Dtypes
     ------
@@ -386,8 +386,8 @@ def empty_like(
     -----
     (...) -> (...)
 
-    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...`` stands for
-    leading dimensions, which broadcast.
+    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...``
+    stands for leading dimensions, which broadcast.
 
     Dtypes
     ------
@@ -529,15 +529,15 @@ def full_like(
     -----
     (...) -> (...)
 
-    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...`` stands for
-    leading dimensions, which broadcast.
+    ``x`` has shape ``(...)`` and ``result`` has shape ``(...)``, where ``...``
+    stands for leading dimensions, which broadcast.
 
     Dtypes
     ------
     x
         Any dtype.
     result
-        ``dtype``, or else that of ``x``.
+        ``dtype``, or else that of ``x``. The value must be within its range.
 
     Gradient
     --------
@@ -907,8 +907,8 @@ def tril(x: Array, *, k: int = 0) -> Array:
     -----
     (..., m, n) -> (..., m, n)
 
-    ``x`` has shape ``(..., m, n)`` and ``result`` has shape ``(..., m, n)``, where ``...``
-    stands for leading dimensions, which broadcast.
+    ``x`` has shape ``(..., m, n)`` and ``result`` has shape ``(..., m, n)``, where
+    ``...`` stands for leading dimensions, which broadcast.
 
     Dtypes
     ------
@@ -978,8 +978,8 @@ def triu(x: Array, *, k: int = 0) -> Array:
     -----
     (..., m, n) -> (..., m, n)
 
-    ``x`` has shape ``(..., m, n)`` and ``result`` has shape ``(..., m, n)``, where ``...``
-    stands for leading dimensions, which broadcast.
+    ``x`` has shape ``(..., m, n)`` and ``result`` has shape ``(..., m, n)``, where
+    ``...`` stands for leading dimensions, which broadcast.
 
     Dtypes
     ------

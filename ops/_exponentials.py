@@ -766,8 +766,8 @@ def logaddexp(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         That of the input; for booleans and integers, the smallest floating one that holds them.
 
@@ -830,8 +830,8 @@ def logaddexp_(x1: Array, x2: Array) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         That of the input; for booleans and integers, the smallest floating one that holds them.
 

@@ -352,7 +352,8 @@ def _setitem(x: Array, key: Any, value: Any) -> Any:
     Native
         NumPy.
     Bridged
-        PyTorch, through ``_from_python``: in eager calls only, since there is no shape rule.
+        PyTorch, through ``_from_python``: in eager calls only, since there is no
+        shape rule.
     Unsupported
         JAX and Dask, through ``_from_python``: with no shape rule, a call raises
         ``ShapeError``.

@@ -233,6 +233,7 @@ _pad = Operator(
     ),
     kernels={"default": _spec.loader("pad", "kernel")},
     shape=_spec.loader("pad", "shape"),
+    out_dtype=_spec.loader("pad", "out_dtype"),
     formulas=(Formula(("x",), _pad_grad_x),),
 )
 
@@ -280,7 +281,8 @@ def pad(
     mode : Literal["constant", "edge", "reflect", "symmetric", "wrap"], default "constant"
         What the border holds.
 
-        Choices: ``"constant"``, ``"edge"``, ``"reflect"``, ``"symmetric"``, ``"wrap"``.
+        Choices: ``"constant"``, ``"edge"``, ``"reflect"``, ``"symmetric"``,
+        ``"wrap"``.
     constant_values : bool | int | float | complex, default 0
         The value of a constant border.
 
@@ -293,7 +295,7 @@ def pad(
     x
         Any dtype.
     result
-        The dtype of ``x``.
+        The dtype of ``x``. The value of a constant border must be within its range.
 
     Gradient
     --------

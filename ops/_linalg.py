@@ -225,8 +225,8 @@ def matrix_transpose(x: Array) -> Array:
     -----
     (..., m, n) -> (..., n, m)
 
-    ``x`` has shape ``(..., m, n)`` and ``result`` has shape ``(..., n, m)``, where ``...``
-    stands for leading dimensions, which broadcast.
+    ``x`` has shape ``(..., m, n)`` and ``result`` has shape ``(..., n, m)``, where
+    ``...`` stands for leading dimensions, which broadcast.
 
     Dtypes
     ------

@@ -385,5 +385,7 @@ def _deviation(
     """
     axis, correction = _deviation_.convert(axis, correction)
     centred = x - mean(x, axis=axis, keepdims=True)
+    # Again, or the rounding of the mean would give equal elements a direction.
+    centred = centred - mean(centred, axis=axis, keepdims=True)
     output = _over_count(centred, axis=axis, correction=correction)
     return output

@@ -384,11 +384,14 @@ def _layer_norm_backward(
     from ._conversion import astype
     from ._moments import mean, var
 
-    x = astype(x, 'float32') if x.dtype.itemsize == 2 else x
+    dtype = grad.dtype
+    if dtype.itemsize == 2:
+        grad, x = astype(grad, 'float32'), astype(x, 'float32')
     y = layer_norm(x, axis=axis, eps=eps)
     centred = grad - mean(grad, axis=axis, keepdims=True)
     across = centred - y * mean(grad * y, axis=axis, keepdims=True)
-    output = across / sqrt(var(x, axis=axis, keepdims=True) + eps)
+    slope = across / sqrt(var(x, axis=axis, keepdims=True) + eps)
+    output = slope if slope.dtype == dtype else astype(slope, dtype)
     return output
 
 

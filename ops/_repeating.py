@@ -96,7 +96,7 @@ def repeat(x: Array, repeats: Array, *, axis: int | None = None) -> Array:
     """Repeat each element along one axis, with its copies side by side.
 
     An element's gradient is the sum over its copies. The counts decide the size of the result, so
-    under ``jax.jit`` and ``vmap`` they must be a number, a list or a NumPy array.
+    ``jax.jit`` cannot trace them, and ``vmap`` cannot map over them.
 
     Example
     -------
@@ -424,7 +424,8 @@ def diff(
     Native
         NumPy.
     Bridged
-        PyTorch, through ``_from_python``: in eager calls only, since there is no shape rule.
+        PyTorch, through ``_from_python``: in eager calls only, since there is no
+        shape rule.
     Unsupported
         JAX and Dask, through ``_from_python``: with no shape rule, a call raises
         ``ShapeError``.

@@ -363,14 +363,14 @@ def _search(x1: Array, x2: Array, *, side: Literal["left", "right"] = "left") ->
     -----
     (n), (...) -> (...)
 
-    ``x1`` has shape ``(n)``, ``x2`` has shape ``(...)`` and ``result`` has shape ``(...)``,
-    where ``...`` stands for leading dimensions, which broadcast.
+    ``x1`` has shape ``(n)``, ``x2`` has shape ``(...)`` and ``result`` has shape
+    ``(...)``, where ``...`` stands for leading dimensions, which broadcast.
 
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         ``int64``.
 

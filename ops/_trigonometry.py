@@ -774,8 +774,8 @@ def atan2(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         That of the input; for booleans and integers, the smallest floating one that holds them.
 
@@ -840,8 +840,8 @@ def atan2_(x1: Array, x2: Array) -> Array:
     Dtypes
     ------
     x1, x2
-        ``bool``, any integral dtype or any real floating dtype. They are cast to their promoted
-        dtype.
+        ``bool``, any integral dtype or any real floating dtype. They are cast to
+        their promoted dtype.
     result
         That of the input; for booleans and integers, the smallest floating one that holds them.
 

@@ -6,6 +6,7 @@ Sums and products that keep every partial result along an axis.
 from typing import Literal
 
 from _cases import cases, on
+from _portable import cut
 from _precision import NUMBER
 from _reducing import DTYPE, accumulate, accumulator, same_shape
 from _sizes import replaced, size_along
@@ -92,7 +93,7 @@ LINKS = cases(
 
 def shift(x, *, axis, step, fill, xp):
     def part(start, stop):
-        return x[(*[slice(None)] * (axis % x.ndim), slice(start, stop))]
+        return cut(x, axis, slice(start, stop))
 
     if step > 0:
         return xp.concat([xp.full_like(part(0, step), fill), part(0, -step)], axis=axis)

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 from _cases import cases, on
+from _making import holding
 from _picking import take
 from _portable import cut, flatten, fresh, index_dtype, reshape, surround
 from _sizes import common, replaced
@@ -137,6 +138,11 @@ def padded_shape(x, *, pad_width, mode, constant_values):
     return tuple(size + width for size, width in zip(x, widths, strict=True))
 
 
+def padded_dtype(x, *, constant_values, **fields):
+    """The dtype of ``x``. The value of a constant border must be within its range."""
+    return holding(constant_values, x)
+
+
 def pad(x, *, pad_width, mode, constant_values, xp):
     def copies(sources, axis):
         indices = xp.asarray(sources.tolist(), dtype=index_dtype(xp), device=device(x))
@@ -190,6 +196,7 @@ decl_opr(
     ],
     kernel=pad,
     shape=padded_shape,
+    out_dtype=padded_dtype,
     grad={
         "x": Doc(
             "_scatter_add(grad, pad(_positions(x), pad_width, mode, constant_values=-1), x)",

@@ -145,3 +145,10 @@ def test_mismatched_shapes_are_refused():
         ops.cross_entropy(normal(2, 3), [0])
     with pytest.raises(rt.ShapeError, match=r"layer_norm.*weight has shape \(2, 3\)"):
         ops.layer_norm(normal(3), normal(2, 3))
+
+
+def test_layer_norm_rounds_its_bfloat16_gradient_once():
+    x, dy = (torch.tensor(normal(*shape)).bfloat16() for shape in [(4, 32), (1, 4, 32)])
+    wide = x.double().requires_grad_()
+    (expected,) = torch.autograd.grad(F.layer_norm(wide, [32]), wide, dy[0].double())
+    assert torch.equal(ops._layer_norm_backward(dy[0], x), expected.bfloat16())

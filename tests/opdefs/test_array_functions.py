@@ -6,6 +6,7 @@ import dask.array as da
 import jax
 import numpy as np
 import pytest
+import torch
 
 from opdsl import ops
 from opdsl import runtime as rt
@@ -272,3 +273,16 @@ def test_a_graph_infers_every_size_that_can_be_known():
     assert ops.top_k(x, 4, axis=0).indices.shape == (4, 3)
     with pytest.raises(rt.ShapeError, match="unstack: the number of results must be known"):
         ops.unstack(x)
+
+
+@pytest.mark.parametrize("array", [np.asarray, torch.asarray, jax.numpy.asarray, da.asarray])
+@pytest.mark.parametrize("value", [-1, 256, np.nan])
+def test_a_fill_value_never_wraps_around(array, value):
+    x = array(np.ones(1, np.uint8))
+    with pytest.raises(rt.DTypeError, match="^pad: .* does not fit uint8"):
+        ops.pad(x, 1, constant_values=value)
+    with pytest.raises(rt.DTypeError, match="^full_like: .* does not fit uint8"):
+        ops.full_like(x, value)
+    with pytest.raises(rt.DTypeError, match="^full: .* does not fit uint8"):
+        ops.full(1, value, dtype=x.dtype)
+    assert np.asarray(ops.pad(x, 1, constant_values=255)).tolist() == [255, 1, 255]

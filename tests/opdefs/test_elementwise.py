@@ -100,6 +100,14 @@ def test_whole_powers_are_smooth_at_zero(exponent, matches_torch):
     matches_torch(lambda x: x**exponent, lambda x: x**exponent, [0.0, -2.0], order=4)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_zeroth_power_is_flat_at_every_base(dtype):
+    bases = np.array([np.nan, np.finfo(dtype).smallest_subnormal, 0, -np.inf, 2], dtype)
+    x = rt.Tensor(bases, requires_grad=True)
+    assert rt.grad(ops.sum(x**0), x).numpy().tolist() == [0] * 5
+
+
 def test_mixed_derivative_of_pow_at_exponent_zero():
     base, exponent = rt.Tensor(4.0, requires_grad=True), rt.Tensor(0.0, requires_grad=True)
     slope = rt.grad(base**exponent, base, create_graph=True)

@@ -166,3 +166,9 @@ def test_bad_calls_are_refused(call, error, message):
 def test_frameworks_agree_with_numpy_where_their_own_functions_do_not(name, x, fields, convert):
     found = getattr(ops, name)(convert(np.array(x)), **fields)
     np.testing.assert_allclose(np.asarray(found), getattr(np, name)(np.array(x), **fields), 1e-6)
+
+
+@pytest.mark.parametrize("name", ["std", "var"])
+def test_equal_elements_get_no_gradient_although_their_mean_is_rounded(name):
+    x = rt.Tensor([0.1, 0.1, 0.1], requires_grad=True)
+    assert rt.grad(getattr(ops, name)(x), x).numpy().tolist() == [0, 0, 0]
