@@ -34,6 +34,8 @@ class Framework(dispatch.Backend, ABC):
     def own_dtype(self, dtype: DType) -> Any: ...
 
     def scalar_type(self, value: Any) -> type | None:
+        if type(value) in dispatch.backends:
+            return None
         return super().scalar_type(value) or symbolic_type(value)
 
     def run(self, op: Operator, operands: Sequence[Any], fields: dict[str, Any]) -> Sequence[Any]:
@@ -116,9 +118,14 @@ class Call:
         """Whether it is ours: its kernel writes to no input, and its formulas are linear."""
         return self.op.function is None or self.op.function.__module__.startswith(_BUILTINS)
 
+    def declared(self, given: Sequence[ArrayType | None]) -> list[ArrayType] | None:
+        """What the rules say of the results. A symbolic size cannot be a key to remember it by."""
+        plain = all(type(size) is int for t in given if t is not None for size in t.shape)
+        return (rules.recalled_types if plain else rules.result_types)(self.op, given, self.fields)
+
     def result_types(self, given: Sequence[ArrayType | None]) -> list[ArrayType]:
         """The declared types of the results, for a framework that cannot do without."""
-        declared = rules.result_types(self.op, given, self.fields)
+        declared = self.declared(given)
         if declared is None:
             problem = f"declares no shape, which {self.framework.name} needs here; give it `shape`"
             raise ShapeError(self.op.name, problem)
@@ -128,7 +135,7 @@ class Call:
         """Run the kernel on the framework's arrays, and hold it to the rules."""
         op, framework = self.op, self.framework
         given = dispatch.types_of(operands)
-        expected = rules.result_types(op, given, self.fields)
+        expected = self.declared(given)
         keywords = {name: map_leaves(self._own, value) for name, value in self.fields.items()}
         if self.kernel.portable:
             keywords["xp"] = framework.xp

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -11,6 +13,7 @@ from torch.autograd import forward_ad
 from .. import dispatch
 from ..errors import GradError
 from ..formulas import Gradient, Needs
+from ..operator import Operator
 from ..shapes import ArrayType
 from .call import Call
 from .torch_tensors import torch_dtype
@@ -23,9 +26,9 @@ def record(call: Call, compute: Compute, operands: Sequence[Any]) -> Sequence[to
     if not any(x is not None and _may_be_differentiated(x) for x in operands):
         return compute(call, operands)
     guarded = list(operands)
-    for i, operand in enumerate(operands):
-        if _lacks_formula(call, i, operand):
-            guarded[i] = _Barrier.apply(call, i, operand)  # type: ignore[no-untyped-call]
+    for i in _without_formula(call.op, len(operands)):
+        if call.flows(i, operands[i]):
+            guarded[i] = _Barrier.apply(call, i, operands[i])  # type: ignore[no-untyped-call]
     results: Sequence[torch.Tensor] = _Node.apply(call, compute, *guarded)  # type: ignore[no-untyped-call]
     return results
 
@@ -39,12 +42,13 @@ def has_tangent(tensor: torch.Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def _lacks_formula(call: Call, position: int, operand: Any) -> bool:
-    """Whether this operand has no formula, although another has."""
-    formulas, name = call.op.formulas, call.op.input_at(position)
-    if not formulas or isinstance(formulas, Gradient) or not call.flows(position, operand):
-        return False
-    return not any(name in formula.inputs for formula in formulas)
+@functools.lru_cache(maxsize=2048)
+def _without_formula(op: Operator, count: int) -> tuple[int, ...]:
+    """The positions of the operands that have no formula, although another has."""
+    if not op.formulas or isinstance(op.formulas, Gradient):
+        return ()
+    covered = {name for formula in op.formulas for name in formula.inputs}
+    return tuple(i for i in range(count) if op.input_at(i) not in covered)
 
 
 def save(
@@ -97,10 +101,8 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         call, _, *operands = inputs
-        needs = tuple(
-            needed and not _lacks_formula(call, i, operands[i])
-            for i, needed in enumerate(ctx.needs_input_grad[2:])
-        )
+        barred = _without_formula(call.op, len(operands))
+        needs = tuple(need and i not in barred for i, need in enumerate(ctx.needs_input_grad[2:]))
         save(ctx, call, needs, operands, output)
         # Under vmap the two lists share one record of their batch dimensions, so they must match.
         ctx.save_for_forward(*([*operands, *output][i] for i in ctx.positions))
@@ -116,6 +118,10 @@ class _Node(torch.autograd.Function):
         if not ctx.constant:
             raise refuse_forward_mode(ctx.call)
         return (None,) * ctx.results  # type: ignore[no-any-return]
+
+
+# PyTorch asks for it at each call, and working it out takes a tenth of that call's time.
+vars(_Node.forward)["__signature__"] = inspect.signature(_Node.forward)
 
 
 class _Barrier(torch.autograd.Function):

@@ -15,7 +15,7 @@ from ..dtypes import DType
 from ..eager import NDArray
 from ..errors import GradError, ParamError, blame
 from ..operator import Operator
-from ..shapes import ArrayType
+from ..shapes import ArrayType, is_static
 from . import symbolic_type, torch_autograd, torch_op
 from .call import Call, Framework
 from .torch_tensors import (
@@ -57,9 +57,8 @@ class _TorchBackend(Framework):
         if call.differentiated_through(operands):
             results: Sequence[Any] = run_natively(call, operands)
         else:
-            # Export keeps no autograd.Function, and would differentiate a kernel that it traced.
-            hidden = call.op.side_effect or (any(flows) and torch.compiler.is_exporting())
-            compute = run_natively if call.native and not hidden else torch_op.apply
+            traceable = call.native and not _must_hide(call, operands, any(flows))
+            compute = run_natively if traceable else torch_op.apply
             results = torch_autograd.record(call, compute, operands)
         return [_detached_unless(call.carries(i, y), y) for i, y in enumerate(results)]
 
@@ -93,6 +92,18 @@ class _TorchBackend(Framework):
             destination.copy_(result.clone() if shares_memory(result, [destination]) else result)
         except RuntimeError as error:  # PyTorch has further rules for views that have a history
             raise blame(op.name, error, GradError)  # noqa: B904
+
+
+def _must_hide(call: Call, operands: Sequence[Any], differentiable: bool) -> bool:
+    """Whether PyTorch would go wrong if it traced the kernel."""
+    if call.op.side_effect or not torch.compiler.is_compiling():
+        return call.op.side_effect
+    # Export keeps no autograd.Function, and would differentiate a kernel that it traced.
+    if differentiable and torch.compiler.is_exporting():
+        return True
+    # A kernel whose result's size depends on the data may well branch on that data.
+    declared = call.declared(dispatch.types_of(operands)) or ()
+    return not all(is_static(result.shape) for result in declared)
 
 
 def _detached_unless(differentiable: bool, tensor: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..operator import Operator
 from . import symbolic_type
 from .torch_tensors import from_numpy
 
@@ -25,6 +26,9 @@ _objects: dict[int, Any] = {}
 
 def call(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
     """Dynamo reads this."""
+    fields = args[len(args) - len(owner.fields) :] if isinstance(owner, Operator) else args
+    if _holds_numpy_scalar(fields):
+        return _run_with_numpy_scalar(owner, method, args)
     leaves: list[Any] = []
     arguments = _encode((owner, args), leaves)
     result = _run(method, arguments)
@@ -32,6 +36,20 @@ def call(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
     if any(isinstance(leaf, torch.Tensor) for leaf in leaves):
         return result
     return _map(lambda tensor: tensor.numpy(), result)
+
+
+def _holds_numpy_scalar(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = tuple(value.values())
+    if isinstance(value, tuple | list):
+        return any(map(_holds_numpy_scalar, value))
+    return isinstance(value, np.ndarray) and value.ndim == 0  # which is how Dynamo sees one
+
+
+@torch.compiler.disable(reason="a field is a NumPy scalar; give it as a Python number")  # type: ignore[untyped-decorator]
+def _run_with_numpy_scalar(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
+    """Dynamo makes a tensor of it, whose value is not known until the graph has ended."""
+    return getattr(owner, method)(*args)
 
 
 def _encode(value: Any, leaves: list[Any]) -> tuple[str, Any]:
@@ -83,6 +101,12 @@ def _map(function: Callable[[Any], Any], result: Any) -> Any:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _run(method: str, arguments: tuple[str, Any]) -> Any:
+    return _run_unread(method, arguments)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _run_unread(method: str, arguments: tuple[str, Any]) -> Any:
+    """Where the graph breaks at a call, Dynamo would read on from here, and come back for ever."""
     owner, args = _decode(arguments)
     if method.endswith("replay"):
         args = _fixed(args)

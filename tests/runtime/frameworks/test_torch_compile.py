@@ -150,6 +150,31 @@ def test_size_that_depends_on_the_data(lib):
     assert function(torch.tensor([-1.0, -1.0, 4.0])).tolist() == [8]
 
 
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_sizes_that_depend_on_the_data_in_any_kernel(lib, fullgraph):
+    def function(x, counts):
+        return ops.repeat(x, counts), ops.unique_values(x), lib.positives(x.detach())
+
+    traced = torch.compile(function, fullgraph=fullgraph, backend="aot_eager")
+    x = torch.tensor([3.0, -1.0, 3.0], requires_grad=True)
+    repeated, distinct, positive = traced(x, torch.tensor([1, 2, 0]))
+    assert [y.tolist() for y in (repeated, distinct, positive)] == [[3, -1, -1], [-1, 3], [3, 3]]
+    assert torch.autograd.grad(repeated.sum() + 10 * distinct.sum(), x)[0].tolist() == [11, 12, 0]
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_numpy_scalar_as_a_field_breaks_the_graph(lib, raw):
+    def function(x, at):
+        return lib.hinge_and_weigh(x, x, at=at).y if raw else lib.hinge(x, at=at)
+
+    x, traced = torch.ones(2), torch.compile(function, backend="aot_eager")
+    for at in (0.25, 0.75):
+        assert_close(traced(x, np.float64(at)), function(x, at))
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="NumPy scalar; give it as a Python number"):
+        compiled(function)(x, np.float64(0.25))
+
+
 def test_kernel_without_shape_is_refused(lib):
     with pytest.raises(Exception, match="ShapeError.*shapeless.*declares no shape"):
         compiled(lib.shapeless)(torch.ones(3))
