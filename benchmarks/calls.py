@@ -103,13 +103,13 @@ def _user_operator() -> Row:
     return Row("a user's opaque operator", "x np.add, added to its kernel", added, 6, False, peak)
 
 
-def _forward(tanh: Callable[[Any], Any], x: Any, w: Any, b: Any) -> Any:
+def chain(tanh: Callable[[Any], Any], x: Any, w: Any, b: Any) -> Any:
     for _ in range(LINKS):
         x = x + tanh(x * w + b)
     return x
 
 
-def _by_hand() -> list[Any]:
+def chain_by_hand() -> list[Any]:
     x, tape = X, []
     for _ in range(LINKS):
         t = np.tanh(x * W + B)
@@ -125,17 +125,17 @@ def _by_hand() -> list[Any]:
 def _chain() -> Row:
     def ours() -> list[Any]:
         xs = [rt.Tensor(array, requires_grad=True) for array in (X, W, B)]
-        value = ops.sum(_forward(ops.tanh, *xs))
+        value = ops.sum(chain(ops.tanh, *xs))
         return [value, *rt.grad(value, xs)]
 
     def by_torch() -> list[Any]:
         xs = [torch.tensor(array, requires_grad=True) for array in (X, W, B)]
-        value = _forward(torch.tanh, *xs).sum()
+        value = chain(torch.tanh, *xs).sum()
         return [value, *torch.autograd.grad(value, xs)]
 
-    by_autograd = autograd.value_and_grad(lambda xs: anp.sum(_forward(anp.tanh, *xs)))
+    by_autograd = autograd.value_and_grad(lambda xs: anp.sum(chain(anp.tanh, *xs)))
     contenders = {
-        "hand-written NumPy": _by_hand,
+        "hand-written NumPy": chain_by_hand,
         "opdsl": ours,
         "torch": by_torch,
         "autograd": lambda: by_autograd([X, W, B]),

@@ -20,17 +20,17 @@ import torch
 from opdsl import ops
 from opdsl import runtime as rt
 
-from .calls import B, W, X, _by_hand, _forward
+from .calls import B, W, X, chain, chain_by_hand
 from .harness import Contenders, Row, best_times, check_equal, peak_bytes, relative
 
 _BY_HAND = "hand-written NumPy"
 
 
 def rows() -> Iterator[Row]:
-    chain = {_BY_HAND: _by_hand, "opdsl": _ours(_chain, [X, W, B], 3, c=False)}
-    yield _row("value and gradient of 200 operators, compiled without C", 1.2, chain)
-    chain |= {"opdsl": _ours(_chain, [X, W, B], 3), "jax.jit": _by_jax(_chain, [X, W, B], 3)}
-    yield _row("value and gradient of 200 operators, compiled and fused", 0.15, chain)
+    rivals = {_BY_HAND: chain_by_hand, "opdsl": _ours(_chain, [X, W, B], 3, c=False)}
+    yield _row("value and gradient of 200 operators, compiled without C", 1.2, rivals)
+    rivals |= {"opdsl": _ours(_chain, [X, W, B], 3), "jax.jit": _by_jax(_chain, [X, W, B], 3)}
+    yield _row("value and gradient of 200 operators, compiled and fused", 0.15, rivals)
     yield _first_result()
     yield _network_step()
 
@@ -60,7 +60,7 @@ def _by_jax(loss: Callable[..., Any], arrays: list[Any], wrt: int) -> Callable[[
 
 
 def _chain(xp: Any, x: Any, w: Any, b: Any) -> Any:
-    return xp.sum(_forward(xp.tanh, x, w, b))
+    return xp.sum(chain(xp.tanh, x, w, b))
 
 
 def _first_result() -> Row:

@@ -82,7 +82,7 @@ def _same_shape(value: Any, like: Any, *, owner: str, what: str, where: str) -> 
 DETACH = passing("detach", ["x"], marker=True, formulas=PassBack(None))
 NO_BROADCAST = passing("mark_no_broadcast_elemwise", ["src"], marker=True)
 OVERWRITE = passing("overwrite", ["new", "old"], marker=True, formulas=PassBack(1))
-_EXPECT_SHAPE = passing(
+EXPECT_SHAPE = passing(
     "_expect_shape",
     ["x", "like"],
     shape=_same_shape,
@@ -96,7 +96,5 @@ def expect_shape(value: Any, like: Any, owner: str, what: str, where: str) -> An
     shapes = dispatch.type_of(value).shape, dispatch.type_of(like).shape
     _same_shape(*shapes, owner=owner, what=what, where=where)
     return (
-        value
-        if all(map(is_static, shapes))
-        else _EXPECT_SHAPE.call(value, like, owner, what, where)
+        value if all(map(is_static, shapes)) else EXPECT_SHAPE.call(value, like, owner, what, where)
     )

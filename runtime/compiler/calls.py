@@ -16,7 +16,7 @@ from ..eager import NDArray
 from ..errors import NoKernelError
 from ..node import Node
 from ..shapes import ArrayType, is_static, may_equal
-from .program import FUSED, operands_of, types_of
+from .program import FUSED, PACKED, operands_of, types_of
 
 
 def builtin_name(node: Node) -> str | None:
@@ -78,6 +78,8 @@ def direct(node: Node) -> Callable[..., Any] | None:
 
     Beside ufuncs, these are the calls that most gradients are made of.
     """
+    if node.op is PACKED:
+        return node.fields["pack"]  # type: ignore[no-any-return]
     name = builtin_name(node)
     if name == "matrix_transpose":
         return operator.attrgetter("mT")

@@ -12,7 +12,7 @@ from ..graph import CONSTANT, GraphNode
 from ..markers import merge_shapes
 from ..node import Value
 from ..shapes import ArrayType, may_equal
-from .program import SHAPE_CHECKS, Program, derive, located, place_of, results, types_of
+from .program import UNLISTED, Program, derive, located, place_of, results, types_of
 
 
 def infer(program: Program) -> dict[str, Any]:
@@ -64,11 +64,11 @@ def _problems(
     program: Program, resources: Mapping[str, Any]
 ) -> Iterator[tuple[type[OpError], str]]:
     allowed, accepts = resources.get("operation_whitelist"), resources.get("validate_abstract")
-    if isinstance(allowed, str):
-        allowed = {allowed}
+    if allowed is not None:
+        allowed = {allowed} if isinstance(allowed, str) else set(allowed)
     for node in program.nodes:
         op = node.op
-        if op is CONSTANT or op in SHAPE_CHECKS:
+        if op in UNLISTED:
             continue
         if not op.implementation.has_kernel("numpy"):
             yield NoKernelError, f"{op.name} has no kernel ({place_of(node)})"

@@ -12,8 +12,8 @@ from ..eager import NDArray
 from ..errors import OpError, ShapeError
 from ..graph import CONSTANT, INPUT, GraphNode
 from ..node import Node, Value
-from ..shapes import Shape
 from .calls import checked, direct
+from .layout import spread
 from .plan import Plan, owners_of
 from .program import FENCES, FUSED, Program, located, operands_of, results
 from .storage import STORE
@@ -46,6 +46,10 @@ class Executable:
             raise located(node, error, _kind_of(error))  # noqa: B904
         finally:
             self._idle.append(buffers)
+
+    def release(self) -> None:
+        """Free the buffers that no run is using."""
+        self._idle.clear()
 
 
 def _kind_of(error: Exception) -> type[OpError]:
@@ -142,8 +146,3 @@ def _deaths(program: Program) -> defaultdict[Node, list[Value]]:
         if value.node.op is not CONSTANT:
             dying[node].append(value)
     return dying
-
-
-def spread(shape: Shape) -> int:
-    """How many dimensions have a part in the layout."""
-    return len(shape) - shape.count(1)

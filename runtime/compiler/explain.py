@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from ..graph import CONSTANT, GraphNode
 from ..node import Value
 from .plan import owners_of
-from .program import FUSED, Program, data_of, operands_of, place_of, results
+from .program import FUSED, PACKED, Program, data_of, operands_of, place_of, results
 from .storage import STORE
 
 
@@ -44,7 +44,7 @@ def _operators(nodes: Sequence[GraphNode]) -> list[GraphNode]:
 
 def _call(node: GraphNode, names: dict[Value, str], prefix: str = "%") -> str:
     arguments = [_name(value, names) for value in node.inputs]
-    if node.op is not FUSED and node.op is not STORE:
+    if node.op not in (FUSED, PACKED, STORE):
         arguments += [f"{key}={reprlib.repr(value)}" for key, value in node.fields.items()]
     for value in results(node):
         names[value] = f"{prefix}{len(names)}"

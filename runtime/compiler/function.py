@@ -17,6 +17,7 @@ from ..state import changed, state
 from ..tensor import Tensor
 from .executable import Executable
 from .explain import describe
+from .hints import expected_shapes
 from .program import Program, derive
 from .storage import STORE
 
@@ -82,7 +83,8 @@ class CompiledFunction:
                 break
         return self._run(args)
 
-    def _run(self, arrays: Sequence[NDArray]) -> Any:
+    def _run(self, arrays: Sequence[NDArray], *, nested: bool = False) -> Any:
+        """A `nested` run is part of another, and keeps its clock."""
         if self._effect is None:
             return self._pack(self._compute(*arrays))
         if state.tracing is not None:
@@ -90,7 +92,7 @@ class CompiledFunction:
             raise OpError(self._effect, problem)
         for storage in self._storages:  # an earlier result may come back as an argument
             arrays = [a.copy() if np.may_share_memory(a, storage.memory) else a for a in arrays]
-        with changed(clock=[]):
+        with changed(clock=state.clock if nested else []):
             return self._pack(self._compute(*arrays))
 
     def _in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -143,11 +145,10 @@ class _Variants:
         self.special: dict[tuple[Shape, ...], Executable] = {}
         self._refine = refine
         self._calls: Counter[tuple[Shape, ...]] = Counter()
+        self._last = self.general
 
     def prepare_hinted(self) -> None:
-        program = self.general.program
-        hinted = {name: shape for hint in program.hints for name, shape in hint.arguments.items()}
-        shapes = tuple(hinted.get(v.node.fields["name"], v.type.shape) for v in program.inputs)
+        shapes = expected_shapes(self.general.program)
         if all(map(is_static, shapes)):
             self._prepare(shapes)
 
@@ -159,7 +160,11 @@ class _Variants:
             self._calls[shapes] += 1
             if self._calls[shapes] == _CALLS_TO_SPECIALISE:
                 self._prepare(shapes)
-        return self.special.get(shapes, self.general).run(*arrays)
+        chosen = self.special.get(shapes, self.general)
+        if chosen is not self._last:  # or memory would grow with the number of shapes
+            self._last.release()
+            self._last = chosen
+        return chosen.run(*arrays)
 
     def _prepare(self, shapes: tuple[Shape, ...]) -> None:
         assert self._refine is not None

@@ -9,7 +9,7 @@ from ..graph import INPUT, GraphNode
 from ..node import Node
 from ..shapes import Shape
 from ..utility import SHAPE_HINT, SHAPE_PROMISE
-from .program import operands_of, place_of
+from .program import Program, operands_of, place_of
 
 
 class Hint(NamedTuple):
@@ -27,6 +27,19 @@ def collect(nodes: Sequence[GraphNode]) -> list[Hint]:
         for node in nodes
         if node.op is SHAPE_HINT or node.op is SHAPE_PROMISE
     ]
+
+
+def expected_shapes(program: Program) -> tuple[Shape, ...]:
+    """For each input. If the hints fill in one size only, it is guessed for the others too."""
+    hinted = {name: shape for hint in program.hints for name, shape in hint.arguments.items()}
+    declared = {value.node.fields["name"]: value.type.shape for value in program.inputs}
+    pairs = (pair for name in hinted for pair in zip(declared[name], hinted[name], strict=True))
+    filled = {size for known, size in pairs if known is None}
+    guess = filled.pop() if len(filled) == 1 else None
+    return tuple(
+        hinted.get(name) or tuple(guess if size is None else size for size in shape)
+        for name, shape in declared.items()
+    )
 
 
 def _trace_back(hint: GraphNode, seen: set[Node]) -> dict[str, Shape]:

@@ -12,10 +12,23 @@ from ..fields import static_key
 from ..formulas import placeholder
 from ..graph import CONSTANT, GraphNode
 from ..node import Value
+from . import layout
 from . import rewrites as local
 from .calls import checked, has_plain_fields, is_view
+from .fusion.elementwise import primitive_of
 from .plan import bytes_of
-from .program import FENCES, FUSED, Program, constant, data_of, derive, results
+from .program import (
+    FENCES,
+    FUSED,
+    PACKED,
+    Program,
+    constant,
+    data_of,
+    derive,
+    operands_of,
+    results,
+    unpacked,
+)
 from .sizes import Sizes
 from .user_rewrites import Rewrite, apply_rewrite
 
@@ -50,9 +63,13 @@ class _Simplifier:
         if original.op is CONSTANT:
             return [self._shared(Value(original, 0))]
         node = self._without_shape_operands(original) if original.op.shape_only else original
+        if any(v.node.op is PACKED for v in operands_of(node)) and primitive_of(node):
+            node = derive(node, inputs=[value and unpacked(value) for value in node.inputs])
         if not (node.op.side_effect or node.op in FENCES or node.op is FUSED):
             if (simpler := local.simplify(node, self._sizes)) is not None:
-                return [simpler]
+                if (packed := layout.packed(simpler, node)) is None:
+                    return [simpler]
+                node = packed
             if self._whole_graph and (values := self._folded(node) or self._earlier(node)):
                 return values
         self._sizes.note(node)
@@ -74,7 +91,7 @@ class _Simplifier:
             return None
         held = [data.nbytes for data in operands if data is not None and 0 not in data.strides]
         grows = any(bytes_of(type) > max([_SMALL_BYTES, *held]) for type in node.types)
-        if (grows and not is_view(node)) or not has_plain_fields(node):
+        if (grows and not is_view(node)) or not (node.op is PACKED or has_plain_fields(node)):
             return None
         try:
             with np.errstate(all="raise"):

@@ -31,14 +31,14 @@ class Plan(NamedTuple):
 
     def allocate(self) -> list[NDArray]:
         """The memory for one run at a time: an array for each of `views`."""
-        memory = list(map(_aligned, self.sizes))
+        memory = list(map(aligned, self.sizes))
         return [np.ndarray(*type, memory[buffer]) for buffer, type in self.views()]  # type: ignore[arg-type]
 
 
-def _aligned(size: int) -> NDArray:
+def aligned(size: int) -> NDArray:
     """Bytes that start on a cache line, which wide vectors read and write faster."""
     memory = np.empty(size + _LINE, np.uint8)
-    return memory[-memory.ctypes.data % _LINE :]
+    return memory[-memory.ctypes.data % _LINE :][:size]
 
 
 def bytes_of(type: ArrayType) -> int:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ..eager import NDArray
 from ..errors import OpError, blame
 from ..graph import CONSTANT, Graph, GraphNode
-from ..markers import _EXPECT_SHAPE
+from ..kernels import loaded
+from ..markers import EXPECT_SHAPE
 from ..node import Node, Value, ancestors, serials
 from ..operator import Operator
 from ..shapes import ArrayType
@@ -24,8 +25,18 @@ Rule: TypeAlias = Callable[[GraphNode], Sequence[Value] | None]
 
 # Stands for the element-wise nodes of its field "region".
 FUSED = Operator("fused")
-# These only compare shapes. They are never dropped, and do not count as operators.
-SHAPE_CHECKS = frozenset({SHAPE_PROMISE, _EXPECT_SHAPE})
+# These only compare shapes, and are never dropped.
+SHAPE_CHECKS = frozenset({SHAPE_PROMISE, EXPECT_SHAPE})
+# Stands for a call that would only copy its operand: its field "pack" does so if that has gaps.
+PACKED = Operator(
+    "packed",
+    ["x"],
+    kernels={"default": loaded(lambda x, *, pack: pack(x))},
+    shape=loaded(lambda x, *, pack: x),
+    view=True,
+)
+# These do not count as operators.
+UNLISTED = SHAPE_CHECKS | {CONSTANT, PACKED}
 # These hand on their first operand, and are there to be left alone.
 FENCES = frozenset({IDENTITY, VIRTUAL_DEP, REQUIRE_DYNAMIC_STORAGE})
 
@@ -44,8 +55,7 @@ class Program:
     @property
     def op_names(self) -> list[str]:
         """The operators that run, in order."""
-        ops = (node.op for node in self.nodes)
-        return [op.name for op in ops if op is not CONSTANT and op not in SHAPE_CHECKS]
+        return [node.op.name for node in self.nodes if node.op not in UNLISTED]
 
     def transform(self, rule: Rule, inputs: Sequence[Value] | None = None) -> Program:
         """Offer each node to `rule`, with its operands already replaced, and drop what is unused.
@@ -136,6 +146,11 @@ def constant(like: GraphNode, data: NDArray) -> Value:
     data.setflags(write=False)
     types = [ArrayType(data.shape, data.dtype)]
     return Value(derive(like, CONSTANT, inputs=[], fields={"value": data}, types=types), 0)
+
+
+def unpacked(value: Value) -> Value:
+    """An equal value, in whatever layout."""
+    return operands_of(value.node)[0] if value.node.op is PACKED else value
 
 
 def data_of(value: Value | None) -> NDArray | None:

@@ -13,6 +13,7 @@ from ..eager import NDArray
 from ..node import Node, Value
 from ..shapes import is_static
 from .calls import builtin_name, ufunc_of
+from .layout import spread
 from .program import SHAPE_CHECKS, data_of, operands_of
 from .sizes import Sizes
 
@@ -41,7 +42,8 @@ def _neutral_operand(node: Node, sizes: Sizes) -> Value | None:
         data, other = data_of(node.inputs[position]), operands_of(node)[1 - position]
         if data is not None and (data.size == 1 or is_static(other.type.shape)):
             part = distinct_part(data)
-            if part.tobytes() == np.full(part.shape, neutral).astype(part.dtype).tobytes():
+            same = part.tobytes() == np.full(part.shape, neutral).astype(part.dtype).tobytes()
+            if same and spread(part.shape) < 2:  # or it would have a say in the layout
                 return other
     return None
 
@@ -72,6 +74,8 @@ def _same_shape(node: Node, sizes: Sizes) -> Value | None:
     spreads_plainly = name == "_spread" and (node.fields["axis"] is None or node.fields["keepdims"])
     like = name in ("_sum_like", "_reshape_like") or spreads_plainly
     if not (like or name in ("reshape", "broadcast_to") or node.op in SHAPE_CHECKS):
+        return None
+    if node.fields.get("copy") is True:  # which gives a row-major result
         return None
     value, *others = operands_of(node)
     same = sizes.equal(value, others[0]) if others else is_static(value.type.shape)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from ..markers import _EXPECT_SHAPE
+from ..markers import EXPECT_SHAPE
 from ..node import Node, Value
 from ..shapes import is_static
 from .calls import builtin_name
-from .program import FENCES, operands_of, results
+from .program import FENCES, PACKED, operands_of, results
 from .storage import OBSERVERS
 
 # Built-in operators whose result has the shape of their last operand.
@@ -38,15 +38,15 @@ class Sizes:
         if static and all(map(self.is_settled, operands)):
             return
         self._unsettled.add(node)
-        if node.op in FENCES or node.op in OBSERVERS:
+        if node.op in FENCES or node.op in OBSERVERS or node.op is PACKED:
             operands = operands[:1]
         elif builtin_name(node) in _LIKE:
             operands = operands[-1:]
-        elif not node.op.elementwise and node.op is not _EXPECT_SHAPE:
+        elif not node.op.elementwise and node.op is not EXPECT_SHAPE:
             return
         sources = frozenset().union(*map(self._sources_of, operands))
         if len(sources) <= _MOST_SOURCES:
-            proved = operands if node.op is _EXPECT_SHAPE else []
+            proved = operands if node.op is EXPECT_SHAPE else []
             self._sources.update(dict.fromkeys([*results(node), *proved], sources))
 
     def _sources_of(self, value: Value) -> frozenset[Hashable]:

@@ -240,7 +240,7 @@ class _Part(Gradient):
             name,
             ["*inputs"],
             outputs=["*outputs"],
-            kernels={"numpy": loaded(lambda *arrays: compiled()(*arrays))},
+            kernels={"numpy": loaded(lambda *arrays: compiled()._run(arrays, nested=True))},
             shape=loaded(lambda *given: shapes),
             out_dtype=loaded(lambda *given: [output.dtype for output in outputs]),
             formulas=self,

@@ -8,6 +8,9 @@ import operator
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from enum import Enum
+from numbers import Number
+from types import ModuleType, NoneType
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -26,6 +29,9 @@ from .pipeline import PipelineDefinition
 from .standard import Config, Not, customised, run_pipeline
 
 _Entry = TypeVar("_Entry")
+
+# The results that cannot have a var inside.
+_PLAIN = (NoneType, Number, str, bytes, range, Enum, type, np.dtype)
 
 
 class Cache(Generic[_Entry]):
@@ -145,7 +151,9 @@ def _key(tree: Any, arrays: list[NDArray]) -> Any:
     if not isinstance(tree, Hashable | slice):
         problem = f"an argument that is not an array must be hashable, got {type(tree).__name__}"
         raise ParamError("jit", problem)
-    return static_key(tree)
+    # An object that equals only itself may still have been given other attributes.
+    changeable = hasattr(tree, "__dict__") and not isinstance(tree, type | ModuleType | Enum)
+    return static_key((tree, vars(tree)) if changeable else tree)
 
 
 def _names(owner: str, fn: Callable[..., Any], count: int) -> list[str]:
@@ -190,7 +198,10 @@ def _compile(
 
     def collect(leaf: Any, path: str) -> Any:
         if not (dispatch.is_array(leaf) or isinstance(leaf, np.generic)):
-            return leaf
+            if isinstance(leaf, _PLAIN):
+                return leaf
+            problem = f"cannot look for arrays in result{path}, a {type(leaf).__name__}"
+            raise ParamError(owner, f"{problem}; use a tuple, list, dict or dataclass")
         outputs.append(as_var(owner, graph, leaf))
         return _Slot(len(outputs) - 1)
 

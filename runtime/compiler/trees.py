@@ -1,11 +1,14 @@
-"""Arrays nested in tuples, lists, dicts and dataclasses."""
+"""Arrays nested in tuples, lists, dicts and records."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
+
+from ..dialect import Struct
 
 
 def children(tree: Any) -> dict[Any, Any] | None:
@@ -14,6 +17,8 @@ def children(tree: Any) -> dict[Any, Any] | None:
         return dict(enumerate(tree))
     if isinstance(tree, dict):
         return tree
+    if isinstance(tree, SimpleNamespace | Struct):
+        return vars(tree)
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
     return None

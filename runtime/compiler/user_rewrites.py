@@ -12,7 +12,7 @@ from ..node import Node, Value
 from ..shapes import may_equal
 from ..state import changed
 from .capture import lower
-from .program import FUSED, SHAPE_CHECKS, Program, data_of, place_of
+from .program import FUSED, UNLISTED, Program, data_of, place_of, unpacked
 
 
 class Call:
@@ -28,7 +28,7 @@ class Call:
 
     def producer(self, position: int) -> Call | None:
         """The call that computes an input; None for a constant or an input of the graph."""
-        value = self._node.inputs[position]
+        value = (operand := self._node.inputs[position]) and unpacked(operand)
         computed = value is not None and value.node.op not in (INPUT, CONSTANT)
         return Call(self._graph, value.node) if value is not None and computed else None
 
@@ -48,7 +48,7 @@ def apply_rewrite(program: Program, rewrite: Rewrite) -> Program:
     graph, owner = program.graph, f"rewrite {getattr(rewrite, '__name__', rewrite)}"
 
     def rule(node: GraphNode) -> list[Value] | None:
-        if node.op in (CONSTANT, FUSED) or node.op in SHAPE_CHECKS:
+        if node.op is FUSED or node.op in UNLISTED:
             return None
         try:
             with changed(origin=node.origin, label=node.label):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...eager import NDArray
+from ..plan import aligned
 from ..program import Program, operands_of
 from .elementwise import primitive_of
 from .tape import Tape, operators_of
@@ -17,7 +18,7 @@ BLOCK = 1 << 15
 
 class Blocked:
     def __init__(self, program: Program) -> None:
-        self._tape = tape = Tape(program, [[node] for node in operators_of(program)])
+        self._tape = tape = Tape(program, [[node] for node in operators_of(program)], in_place=True)
         self._calls = [
             (
                 _writer(primitive_of(node)),
@@ -34,7 +35,7 @@ class Blocked:
             array.reshape(()) if array.size == 1 else np.broadcast_to(array, shape)
             for array in (*operands, *self._tape.constants)
         ]
-        scratch = [np.empty(BLOCK, dtype) for dtype in self._tape.scratch]
+        scratch = [aligned(BLOCK * dtype.itemsize).view(dtype) for dtype in self._tape.scratch]
         with np.errstate(all="call", call=lambda _, flag: flags.append(flags.pop() | flag)):
             for key in _blocks(shape):
                 blocks = [array[key] if array.ndim else array for array in (*arrays, *outputs)]

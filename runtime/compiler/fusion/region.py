@@ -13,7 +13,8 @@ import numpy as np
 from ...eager import NDArray
 from ...node import Value
 from ...shapes import is_static
-from ..executable import Executable, spread
+from ..executable import Executable
+from ..layout import spread
 from ..program import Program, operands_of
 from .blocked import BLOCK, Blocked
 from .elementwise import LARGE, Expander

@@ -21,9 +21,14 @@ class Step(NamedTuple):
 
 
 class Tape:
-    """Blocks are numbered: the inputs, the constants, the outputs, then the scratch."""
+    """Blocks are numbered: the inputs, the constants, the outputs, then the scratch.
 
-    def __init__(self, program: Program, batches: Sequence[Sequence[Node]]) -> None:
+    With `in_place`, a step may write over an operand that it is the last to read.
+    """
+
+    def __init__(
+        self, program: Program, batches: Sequence[Sequence[Node]], *, in_place: bool = False
+    ) -> None:
         constants = [Value(node, 0) for node in program.nodes if node.op is CONSTANT]
         self.constants = tuple(value.node.fields["value"] for value in constants)
         self.sources = [*program.inputs, *constants]
@@ -34,12 +39,20 @@ class Tape:
         arrays = len(self.blocks)
         last_use = {v: i for i, nodes in enumerate(batches) for n in nodes for v in operands_of(n)}
         free: defaultdict[DType, list[int]] = defaultdict(list)
+
+        def release(operands: list[Value], index: int) -> None:
+            for value in operands:
+                if last_use[value] == index and self.blocks[value] >= arrays:
+                    free[value.type.dtype].append(self.blocks[value])
+
         for index, nodes in enumerate(batches):
             read = dict.fromkeys(value for node in nodes for value in operands_of(node))
             operands = [value for value in read if value.node not in nodes]
             made = [Value(node, 0) for node in nodes]
             results = [value for value in made if value in self.blocks or last_use[value] > index]
             self.steps.append(Step(nodes, operands, results))
+            if in_place:
+                release(operands, index)
             for value in results:
                 if value not in self.blocks:
                     dtype = value.type.dtype
@@ -47,9 +60,8 @@ class Tape:
                         free[dtype].append(arrays + len(self.scratch))
                         self.scratch.append(dtype)
                     self.blocks[value] = free[dtype].pop()
-            for value in operands:
-                if last_use[value] == index and self.blocks[value] >= arrays:
-                    free[value.type.dtype].append(self.blocks[value])
+            if not in_place:
+                release(operands, index)
 
 
 def operators_of(program: Program) -> list[Node]:

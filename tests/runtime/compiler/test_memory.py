@@ -14,21 +14,45 @@ def address(array):
     return array.__array_interface__["data"][0]
 
 
-@pytest.mark.parametrize("steps", [[], [rt.Not("fuse")], ["export"]])
-@pytest.mark.parametrize("known", [True, False])
-def test_a_long_chain_needs_few_arrays(steps, known, engine):
-    data, graph = np.ones((500, 500)), rt.Graph()
-    y = x = graph.input("x", (500 if known else None, 500), "float64")
-    for step in range(100):
-        y = ops.roll(y, 1) + x if step % 10 == 0 else y[::-1] * 0.5 + ops.abs(y) * 0.5
-    function = graph.compile(y, steps=steps)
+def peak_of_a_chain(links, shape, arguments, **options):
+    """The most bytes held at once, from compiling to the last call."""
+    graph = rt.Graph()
+    y = x = graph.input("x", shape, "float64")
+    for link in range(links):
+        y = ops.roll(y, 1) + x if link % 10 == 0 else (y[::-1] + ops.abs(y)) * 0.5
     tracemalloc.start()
     try:
-        assert [function(data)[0, 0] for _ in range(3)] == [11] * 3
-        peak = tracemalloc.get_traced_memory()[1]
+        function = graph.compile(y, **options)
+        assert all(function(data)[0, 0] == 1 + links // 10 for data in arguments)
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < (4 + 1) * data.nbytes
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"config": {"fuse.c": False}}, {"steps": [rt.Not("fuse")]}], ids=str
+)
+@pytest.mark.parametrize(("rows", "calls"), [(1250, 1), (None, 3)])  # the third call is planned
+def test_100_steps_on_10_mb_need_four_arrays_beyond_input_and_output(options, rows, calls):
+    data = np.ones((1250, 1000))
+    peak = peak_of_a_chain(100, (rows, 1000), [data] * calls, **options)
+    assert peak - data.nbytes <= 4 * data.nbytes
+
+
+@pytest.mark.parametrize("steps", [[], [rt.Not("fuse")], ["export"]])
+def test_memory_does_not_grow_with_the_number_of_shapes(steps):
+    data = np.ones((500, 500))
+    arguments = [data[start:] for start in range(6) for _ in range(3)]
+    assert peak_of_a_chain(10, (None, 500), arguments, steps=steps) <= (4 + 1) * data.nbytes
+
+
+def test_a_hint_for_one_input_prepares_for_a_batch_of_all():
+    graph = rt.Graph()
+    x, y = graph.input("x", (None, 3), "float64"), graph.input("y", (None,), "float64")
+    function = graph.compile(ops.sum(ops.shape_hint(x, (5, 3)), axis=1) * y)
+    assert "prepared for (5, 3), (5,)" in function.explain()
+    for rows, factors in (5, 5), (5, 1), (2, 2):
+        assert function(np.ones((rows, 3)), np.full(factors, 2.0)).tolist() == [6] * rows
 
 
 def test_a_buffer_is_not_reused_while_a_view_of_it_lives():

@@ -36,6 +36,31 @@ def test_what_is_left_to_run(function, names):
     assert compiled(function).op_names == names
 
 
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda x: x * 1,
+        lambda x: ops.negative(ops.negative(x)),
+        lambda x: x * np.ones(x.shape, x.dtype),
+        lambda x: ops.astype(x, x.dtype),
+        lambda x: ops.reshape(x, x.shape, copy=True),
+    ],
+)
+def test_dropping_a_copy_changes_no_later_sum(copy):
+    def function(x):
+        return ops.sum(copy(x)), ops.sum(copy(x[:, 1:]), axis=0), copy(x) @ x[0]
+
+    data = np.random.default_rng(0).standard_normal((300, 300), np.float32)
+    for x in data[::2, ::2], data[:, :200], data.T, np.broadcast_to(data[0], data.shape):
+        np.testing.assert_equal(rt.jit(function)(x), function(x))
+
+
+def test_a_dropped_copy_can_still_be_reshaped_in_place():
+    function = compiled(lambda x: ops.reshape(x[:, :2] * 1, (4,), copy=False))
+    assert "multiply" not in function.op_names
+    assert function([[1, 2, 3], [4, 5, 6]]).tolist() == [1, 2, 4, 5]
+
+
 def test_calls_that_differ_in_a_field_stay_apart(lib):
     function = compiled(lambda x: [lib.shift(x, by=by) for by in (0.0, -0.0, 0.0)], (1,))
     assert function.op_names == ["shift", "shift"]

@@ -137,3 +137,14 @@ def too_few_gradients(inputs, f, c):
 def test_misuse_names_the_subgraph(misuse, message):
     with pytest.raises(rt.OpError, match=f"^small: .*{message}"):
         misuse()
+
+
+def test_a_timestamp_inside_counts_from_the_first_of_the_outer_run():
+    times = np.full(3, -1.0)
+
+    @rt.subgraph_fn("timed", "float64", None, 1)
+    def timed(inputs, f, c):
+        return [f(ops.timestamp, inputs[0], times, 1)], [True]
+
+    rt.jit(lambda x: ops.timestamp(timed(ops.timestamp(x, times, 0))[0], times, 2))(np.ones(2))
+    assert 0 == times[0] < times[1] < times[2]

@@ -1,5 +1,6 @@
 import dataclasses
-from collections import namedtuple
+from collections import deque, namedtuple
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -60,6 +61,29 @@ def test_containers_go_in_and_come_out():
         function(bytearray())
 
 
+def test_a_struct_counts_by_its_values(build_package):
+    struct = build_package(
+        'pdef("S").add_fields("int32", "k", 2)\ndecl_opr("F", inputs=["x"], params="S")'
+    ).params.S
+    function, traces = counted(lambda x, s: SimpleNamespace(y=x * s.k))
+    changed = struct()
+    assert function(X, changed).y.tolist() == function(X, struct()).y.tolist() == [2, -4]
+    changed.k = 3
+    assert function(X, changed).y.tolist() == [3, -6]
+    assert len(traces) == 2
+
+
+def test_a_method_is_traced_again_when_an_attribute_is_set():
+    class Layer:
+        @rt.jit
+        def apply(self, x):
+            return x * self.weight + self.shift
+
+    layer = Layer()
+    for layer.weight, layer.shift in (X, 0), (X, 1), (-X, 1):
+        np.testing.assert_array_equal(layer.apply(X), X * layer.weight + layer.shift)
+
+
 def test_writes_are_recorded_as_plain_calls():
     def function(x):
         y = x * 2
@@ -79,6 +103,8 @@ def test_writes_are_recorded_as_plain_calls():
         (lambda x: x if ops.sum(x) > 0 else -x, "traced value"),
         (lambda x: rt.Graph().constant(1), "different graph"),
         (lambda x: rt.Tensor(X, requires_grad=True), "not traced"),
+        (lambda x: {"y": deque([x])}, r"arrays in result\['y'\], a deque"),
+        (lambda x: (x + n for n in (1, 2)), "arrays in result, a generator"),
     ],
 )
 def test_what_a_trace_would_miss_is_refused(function, message):

@@ -107,6 +107,14 @@ def test_a_folder_that_others_can_write_to_is_not_used(needs_c, cache):
     assert "; C," in run() and not list(cache.iterdir())
 
 
+def test_c_needs_no_home_to_keep_a_cache_in(needs_c, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "file"))
+    for name in "XDG_CACHE_HOME", "OPDSL_CACHE_DIR", "OPDSL_C":
+        monkeypatch.delenv(name, raising=False)
+    assert "; C," in run()
+
+
 def test_the_cache_is_bounded(needs_c, cache, monkeypatch):
     run()
     limit = sum(path.stat().st_size for path in cache.iterdir()) // 1024 + 4
