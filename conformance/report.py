@@ -52,7 +52,12 @@ class Report:
             f"{summary} in {seconds:.1f} s."
         ]
         skips = "\n".join(self._skips())
-        parts = [_LEGEND, skips and f"Skipped:\n{skips}", *self._failures(), "\n".join(ending)]
+        parts = [
+            _LEGEND,
+            skips and f"Skipped, whole or in part:\n{skips}",
+            *self._failures(),
+            "\n".join(ending),
+        ]
         return "\n" + "\n\n".join(filter(None, parts))
 
     def _counts(self) -> Counter[str]:

@@ -1,7 +1,8 @@
 """Comparison and selection
 
 Compare two arrays element by element, or choose between their elements. Every comparison with NaN
-is false, except :func:`not_equal`.
+is false, except :func:`not_equal`. Operands are compared in their promoted dtype, which for
+``int64`` beside ``uint64`` is ``float64``: cast one first if values pass :math:`2^{53}`.
 """
 
 import numpy as np
