@@ -13,12 +13,15 @@ from ..program import Program, operands_of
 from .elementwise import primitive_of
 from .tape import Tape, operators_of
 
-BLOCK = 1 << 15
+# Up to this many elements, whole arrays stay in the cache anyway.
+SMALL = 1 << 15
+_BLOCK_BYTES = 1 << 18
 
 
 class Blocked:
     def __init__(self, program: Program) -> None:
         self._tape = tape = Tape(program, [[node] for node in operators_of(program)], in_place=True)
+        self._length = _BLOCK_BYTES // max(value.type.dtype.itemsize for value in tape.blocks)
         self._calls = [
             (
                 _writer(primitive_of(node)),
@@ -35,12 +38,14 @@ class Blocked:
             array.reshape(()) if array.size == 1 else np.broadcast_to(array, shape)
             for array in (*operands, *self._tape.constants)
         ]
-        scratch = [aligned(BLOCK * dtype.itemsize).view(dtype) for dtype in self._tape.scratch]
+        scratch = [
+            aligned(self._length * dtype.itemsize).view(dtype) for dtype in self._tape.scratch
+        ]
         with np.errstate(all="call", call=lambda _, flag: flags.append(flags.pop() | flag)):
-            for key in _blocks(shape):
+            for key in _blocks(shape, self._length):
                 blocks = [array[key] if array.ndim else array for array in (*arrays, *outputs)]
                 like = blocks[-1]
-                blocks += [memory[: like.size].reshape(like.shape) for memory in scratch]
+                blocks += [np.ndarray(like.shape, memory.dtype, memory) for memory in scratch]
                 for function, sources, target in self._calls:
                     function(*[blocks[source] for source in sources], out=blocks[target])
         return flags[0]
@@ -54,12 +59,12 @@ def _writer(primitive: Any) -> Callable[..., Any]:
     return primitive  # type: ignore[no-any-return]
 
 
-def _blocks(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
-    """Keys that cut an array larger than a block into runs of whole rows, where those fit."""
+def _blocks(shape: tuple[int, ...], length: int) -> Iterator[tuple[Any, ...]]:
+    """Keys that cut an array into blocks of at most `length` elements: whole rows, if those fit."""
     axis, row = len(shape) - 1, 1
-    while row * shape[axis] <= BLOCK:
+    while axis and row * shape[axis] <= length:
         axis, row = axis - 1, row * shape[axis]
-    rows = BLOCK // row
+    rows = length // row
     for index in np.ndindex(shape[:axis]):
         for start in range(0, shape[axis], rows):
             yield (*index, slice(start, start + rows))

@@ -16,7 +16,7 @@ from ...shapes import is_static
 from ..executable import Executable
 from ..layout import spread
 from ..program import Program, operands_of
-from .blocked import BLOCK, Blocked
+from .blocked import SMALL, Blocked
 from .elementwise import LARGE, Expander
 from .native import LONG_ROW, Native
 from .settings import Settings
@@ -92,7 +92,7 @@ class Region:
         native = self._native(size, row) if size else ""
         if not isinstance(native, str):
             return native
-        return self._blocked if size > BLOCK else None
+        return self._blocked if size > SMALL else None
 
     def _native(self, size: int, row: int) -> Native | str:
         """The engine, or why there is none."""

@@ -75,7 +75,7 @@ def layouts(shape):
     return [part.copy(), part.copy("F"), part, np.flip(part), every_other, misaligned, *vectors]
 
 
-@pytest.mark.parametrize("shape", [(3, 5), (7, 2100, 3), (150, 301), (2, 33_000)])
+@pytest.mark.parametrize("shape", [(3, 5), (7, 2100, 3), (250, 301), (2, 66_000)])
 def test_any_layout_and_broadcast(engine, shape):
     def function(x, y):
         return ops.where(x > y, x * y, 1 - y)
