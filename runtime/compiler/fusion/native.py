@@ -50,7 +50,10 @@ class Native:
         self._constants = tape.constants
         scalars = {value for value in tape.sources if _is_scalar(value.type.shape, by_rows)}
         bodies = [loops.body_of(s, scalars) if s.nodes[0] in in_c else None for s in tape.steps]
-        generated = _built(dict.fromkeys(filter(None, bodies)), settings)
+        # Wide vectors pay where arithmetic is the limit. Where memory is, they are slower, since
+        # NumPy aligns arrays to 16 bytes, and so each load spans two cache lines.
+        vector_bits = 512 if any(primitive_of(node) is np.tanh for node in in_c) else 256
+        generated = _built(dict.fromkeys(filter(None, bodies)), settings, vector_bits)
         self.generated_loops = len(generated)
 
         # The words of `Tape` and each `Step` in driver.c.
@@ -76,11 +79,11 @@ def _is_scalar(shape: Shape, by_rows: bool) -> bool:
     return all(size == 1 for size in (shape[-1:] if by_rows else shape))
 
 
-def _built(bodies: Collection[str], settings: Settings) -> dict[str, Any]:
+def _built(bodies: Collection[str], settings: Settings, vector_bits: int) -> dict[str, Any]:
     """The address of the function for each body."""
     if not bodies:
         return {}
-    library = load(loops.library_of(bodies), settings)
+    library = load(loops.library_of(bodies), settings, vector_bits)
     return {
         body: ctypes.cast(library[f"loop{index}"], ctypes.c_void_p).value
         for index, body in enumerate(bodies)

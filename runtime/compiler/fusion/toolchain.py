@@ -25,7 +25,7 @@ _FLAGS = ["-O2", "-shared", "-fPIC", "-pthread", "-fopenmp-simd", "-fno-fast-mat
 _FLAGS += ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 _FLAGS += ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
 # The first that the compiler accepts is used.
-_TUNINGS = (("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",), ())
+_TUNINGS = (("-march=native", "-mprefer-vector-width={bits}"), ("-mcpu=native",), ())
 _TIMEOUT_SECONDS = 120
 _DIGEST_BYTES = 32
 
@@ -41,18 +41,18 @@ def source_of(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text()
 
 
-def load(source: str, settings: Settings) -> ctypes.PyDLL:
+def load(source: str, settings: Settings, vector_bits: int = 256) -> ctypes.PyDLL:
     if settings.compiler is None:
         raise Unavailable("C is switched off")
     with _lock:
-        library = _load_once(source, settings._replace(threads=1))
+        library = _load_once(source, settings._replace(threads=1), vector_bits)
     if isinstance(library, str):
         raise Unavailable(library)
     return library
 
 
 @functools.lru_cache(maxsize=1024)
-def _load_once(source: str, settings: Settings) -> ctypes.PyDLL | str:
+def _load_once(source: str, settings: Settings, vector_bits: int) -> ctypes.PyDLL | str:
     """The library, or what went wrong, which is not tried again."""
     try:
         command = shlex.split(settings.compiler or "")
@@ -60,7 +60,8 @@ def _load_once(source: str, settings: Settings) -> ctypes.PyDLL | str:
             return f"no C compiler ({settings.compiler}) was found"
         command[0] = os.path.abspath(program)
         cache = _Cache(settings.cache, settings.cache_bytes)
-        key = _key(source, command)
+        tunings = [[flag.format(bits=vector_bits) for flag in tuning] for tuning in _TUNINGS]
+        key = _key(source, command, tunings)
         # The library is loaded from a copy, so nothing that happens to the cache can reach it.
         with tempfile.TemporaryDirectory(prefix="build-", dir=cache.folder) as folder:
             path = Path(folder, f"{key}.so")
@@ -68,7 +69,7 @@ def _load_once(source: str, settings: Settings) -> ctypes.PyDLL | str:
                 path.write_bytes(binary)
                 with contextlib.suppress(OSError):
                     return ctypes.PyDLL(str(path))
-            _build(command, source, path)
+            _build(command, tunings, source, path)
             library = ctypes.PyDLL(str(path))
             cache.write(key, path)
             return library
@@ -76,9 +77,9 @@ def _load_once(source: str, settings: Settings) -> ctypes.PyDLL | str:
         return f"the C compiler failed ({error})"
 
 
-def _build(command: list[str], source: str, target: Path) -> None:
+def _build(command: list[str], tunings: list[list[str]], source: str, target: Path) -> None:
     target.with_name("source.c").write_text(source)
-    for tuning in _TUNINGS:
+    for tuning in tunings:
         done = subprocess.run(
             [*command, *_FLAGS, *tuning, "source.c", "-o", str(target), "-lm"],
             cwd=target.parent,
@@ -92,10 +93,10 @@ def _build(command: list[str], source: str, target: Path) -> None:
     raise subprocess.SubprocessError(complaint or f"exit status {done.returncode}")
 
 
-def _key(source: str, command: list[str]) -> str:
+def _key(source: str, command: list[str], tunings: list[list[str]]) -> str:
     program = os.stat(command[0])
     compiler = command, os.path.realpath(command[0]), program.st_size, program.st_mtime_ns
-    parts = source, compiler, _FLAGS, _TUNINGS, _processor()
+    parts = source, compiler, _FLAGS, tunings, _processor()
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
