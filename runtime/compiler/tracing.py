@@ -153,7 +153,11 @@ def _key(tree: Any, arrays: list[NDArray]) -> Any:
         raise ParamError("jit", problem)
     # An object that equals only itself may still have been given other attributes.
     changeable = hasattr(tree, "__dict__") and not isinstance(tree, type | ModuleType | Enum)
-    return static_key((tree, vars(tree)) if changeable else tree)
+    try:
+        return static_key((tree, vars(tree)) if changeable else tree)
+    except RecursionError:
+        problem = f"an attribute of the {type(tree).__name__} argument contains itself"
+        raise ParamError("jit", f"{problem}, so a change to it could not be noticed") from None
 
 
 def _names(owner: str, fn: Callable[..., Any], count: int) -> list[str]:
