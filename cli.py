@@ -5,7 +5,10 @@ Each command imports what it needs, so that `--help` and shell completion stay q
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import functools
+import gc
 import io
 import json
 import os
@@ -49,6 +52,10 @@ class _Commands(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
+        # At its usual pace the collector takes a large share of a build, and more on the way out.
+        context.call_on_close(functools.partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(context)
         except SettingsError as error:

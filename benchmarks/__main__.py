@@ -4,7 +4,8 @@ import os
 import platform
 import sys
 
-SUITES = ("calls", "compiled", "fusion", "builds")
+# Builds come first: a child's peak memory counts its parent's, which torch and JAX would swell.
+SUITES = ("builds", "calls", "compiled", "fusion")
 
 
 def main(names: list[str]) -> None:
@@ -21,7 +22,7 @@ def main(names: list[str]) -> None:
         libc.mallopt(trim_threshold, 2**30)
         libc.mallopt(mmap_threshold, 30_000_000)
     print(f"Python {platform.python_version()} on {platform.machine()}, one thread")
-    for name in names or SUITES:
+    for name in sorted(names or SUITES):
         for row in importlib.import_module(f"{__package__}.{name}").rows():
             print(row, flush=True)
 

@@ -104,6 +104,9 @@ def read(path: Path, file: str) -> str:
         raise unusable(Problem.UNDECODABLE, f"cannot decode the file: {error}", help) from None
 
 
+_WORD_CHARACTER, _BACKSLASH = re.compile(r"\w"), re.compile(r"\\")
+
+
 class Source:
     """A parsed file, with its calls by the place where each ends, and its imports."""
 
@@ -146,10 +149,14 @@ class Source:
 
     def find(self, word: str, start: Location, last_line: int) -> tuple[Location, int] | None:
         """The first place from `start` on where `word` stands by itself."""
-        before = r"(?<!\w)" if word[:1].isidentifier() else r"(?<!\\)"
-        pattern = re.compile(before + re.escape(word) + r"(?!\w)" * word.isidentifier())
+        # A pattern for each word would be simpler, but compiling those took a tenth of a build.
+        before = _WORD_CHARACTER if word[:1].isidentifier() else _BACKSLASH
         for line in range(start.line, last_line + 1):
-            column = start.column - 1 if line == start.line else 0
-            if match := pattern.search(self.lines[line - 1], column):
-                return Location(self.file, line, match.start() + 1), len(word)
+            text = self.lines[line - 1]
+            at = text.find(word, start.column - 1 if line == start.line else 0)
+            while at >= 0:
+                runs_on = word.isidentifier() and _WORD_CHARACTER.match(text, at + len(word))
+                if not runs_on and not (at and before.match(text, at - 1)):
+                    return Location(self.file, line, at + 1), len(word)
+                at = text.find(word, at + 1)
         return None

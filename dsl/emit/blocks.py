@@ -125,7 +125,8 @@ def _text(block: Section | Block, width: int, markup: bool) -> str:
         case Entry():
             # The code font would only clutter a term, even in a docstring.
             term = f"{block.term} : {block.detail}" if block.detail else block.term
-            body = textwrap.indent(as_text(block.body, width - 4, markup=markup), "    ")
+            lines = as_text(block.body, width - 4, markup=markup).split("\n")
+            body = "\n".join([line and f"    {line}" for line in lines])
             return f"{plain(term)}\n{body}".rstrip()
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import io
 import itertools
 import json
@@ -59,7 +58,7 @@ def build_site(
     assert loaded.registry is not None
     progress = progress or (lambda stage, done, total: None)
     try:
-        with _rare_collections(), working_folder(settings.out) as work:
+        with working_folder(settings.out) as work:
             plots, found = draw_plots(loaded.registry, work / "plots.json", progress)
             reference = Reference(loaded.registry, settings.package, plots)
             sources = {**reference.files, "conf.py": _CONF.format(package=settings.package)}
@@ -107,7 +106,7 @@ def proofread(pages: list[Page], reference: Reference, work: Path) -> list[Diagn
     files = {f"{page.name}.rst": str(page) for page in pages}
     conf = _CONF.format(package=reference.package)
     write_tree(work / "docs", {**files, "index.rst": "", "conf.py": conf})
-    with _rare_collections(), _sphinx(work, "dummy", pages, reference) as (app, found):
+    with _sphinx(work, "dummy", pages, reference) as (app, found):
         app.connect("env-updated", stand_in_for_other_pages)
         app.connect("doctree-resolved", try_rendering)
         app.build()
@@ -139,17 +138,6 @@ def _raise_write_errors(record: logging.LogRecord) -> bool:
         if isinstance(argument, OSError):
             raise argument
     return True
-
-
-@contextlib.contextmanager
-def _rare_collections() -> Iterator[None]:
-    """At its usual pace, the garbage collector takes a large share of Sphinx's time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _report_progress(app: Sphinx, progress: Progress) -> None:

@@ -116,7 +116,9 @@ def test_helpers_are_kept_apart_by_folder_and_read_anew(tmp_path):
     (tmp_path / "a" / "_names.py").write_text("NAME = 'a2'")
     assert names() == ["a2", "b1"]
     assert not list(tmp_path.rglob("__pycache__"))
-    assert not [name for name in sys.modules if name.endswith("_names") and "opdsl" in name]
+    assert not [
+        name for name in sys.modules if name.rpartition(".")[2] == "_names" and "opdsl" in name
+    ]
 
 
 def test_the_helpers_that_a_spec_may_need_are_carried_without_being_run(registry_of):
