@@ -170,12 +170,12 @@ class _Reader(Evaluator):
         return declared
 
     def run_statements(self, module: ModuleType, file: str) -> None:
-        source = self._source(file)
+        source, path = self._source(file), self.root / file
         code: CodeType | None = None
         spoilt: set[str] = set()  # names that a failed statement would have bound or changed
         for statement in source.tree.body:
             try:
-                code = compile_statement(statement, self.root / file, code)
+                code = compile_statement(statement, path, code)
                 exec(code, vars(module))
             except KeyboardInterrupt:
                 raise

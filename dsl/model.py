@@ -14,7 +14,7 @@ from typing import ClassVar, Literal, TypeAlias
 Constant: TypeAlias = "None | bool | int | float | complex | str | tuple[Constant, ...]"
 
 
-@dataclass(frozen=True, slots=True, order=True)
+@dataclass(frozen=True, order=True)
 class Location:
     """A place in a spec. `file` is a key of `Registry.sources`; both numbers count from 1."""
 
@@ -23,7 +23,7 @@ class Location:
     column: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Text:
     """Prose, located at its first line."""
 
@@ -31,7 +31,7 @@ class Text:
     location: Location
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Code:
     """Statements or an expression. `operators` are the operator functions that it names."""
 
@@ -40,7 +40,7 @@ class Code:
     operators: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Type:
     """A field's type. A "sequence" is `tuple[item, ...]`; a "tuple" has a fixed length."""
 
@@ -62,7 +62,7 @@ class Type:
     choices: tuple[Constant, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Field:
     """A static attribute."""
 
@@ -77,7 +77,7 @@ class Field:
     positional: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Input:
     """An array input or, in a raw operator, any argument.
 
@@ -95,14 +95,14 @@ class Input:
     domain: tuple[float, float] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Output:
     name: str
     doc: Text | None = None
     variadic: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SpecCallable:
     """A callable that is found again by evaluating the spec `file`. Only a rule has `doc`."""
 
@@ -112,7 +112,7 @@ class SpecCallable:
     doc: Text | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ImportedCallable:
     """A `"module:function"` target, which may name a helper beside the spec `file`."""
 
@@ -120,7 +120,7 @@ class ImportedCallable:
     target: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Kernel:
     """`backend` is "default" for a lone kernel. `portable` is None until an import tells."""
 
@@ -129,7 +129,7 @@ class Kernel:
     portable: bool | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Dimensions:
     """One group of a signature. Each of `core` is a name, a number or, in an output, arithmetic."""
 
@@ -137,14 +137,14 @@ class Dimensions:
     core: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Signature:
     text: str
     inputs: tuple[Dimensions, ...]
     outputs: tuple[Dimensions, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class DTypeGroup:
     """Inputs that are cast to one dtype, and the kinds or dtype names that they accept."""
 
@@ -152,7 +152,7 @@ class DTypeGroup:
     accepts: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OutDType:
     """An output's dtype: a named one, or that of an input."""
 
@@ -160,7 +160,7 @@ class OutDType:
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Formula:
     """The gradient of `inputs`; `code` is None where they are not differentiable.
 
@@ -175,14 +175,14 @@ class Formula:
     note: Text | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Member:
     name: str
     value: int
     doc: Text | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Enum:
     """An enum of a struct. `aliases` pair a name with the members that it stands for."""
 
@@ -194,7 +194,7 @@ class Enum:
     borrowed_from: tuple[str, str] | None = None  # (struct, enum) of `add_enum_alias`
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class StructField:
     """A field or constant. `type` is a C type or an enum's name.
 
@@ -208,7 +208,7 @@ class StructField:
     doc: Text | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Struct:
     """A `pdef`. Only a built-in struct has no location."""
 
@@ -222,7 +222,7 @@ class Struct:
     enums: tuple[Enum, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class StructParam:
     """An argument that takes a struct. `keywords` are the fields that are keywords too."""
 
@@ -232,7 +232,7 @@ class StructParam:
     doc: Text | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Dialect:
     """What only a declaration in MegEngine's dialect has."""
 
@@ -260,7 +260,7 @@ class Dialect:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Operator:
     """One declaration. `name` is its function's name; no `outputs` means one unnamed result.
 
@@ -310,7 +310,7 @@ class Operator:
         return (self.name, f"{self.name}_") if "inplace" in self.variants else (self.name,)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Group:
     """One spec's operators. `name` is a lower-case ASCII identifier, unique in the build."""
 
@@ -321,7 +321,7 @@ class Group:
     operators: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Registry:
     """Everything that one build declares.
 

@@ -24,7 +24,7 @@ class RegistryError(ValueError):
 
 def dumps(registry: Registry) -> str:
     """One line for each record: a diff then shows which changed, and `json` stays in C."""
-    encode = json.JSONEncoder(default=_encode_record, allow_nan=False).encode
+    encode = json.JSONEncoder(default=_encode_record, allow_nan=False, check_circular=False).encode
 
     def block(brackets: str, rows: Iterable[str]) -> str:
         body = ",\n".join(f"    {row}" for row in rows)
@@ -81,9 +81,9 @@ def builtin_registry() -> Registry:
 
 
 def _encode_record(record: Any) -> dict[str, Any]:
-    data = {name: getattr(record, name) for name in record.__slots__}
-    if isinstance(record, (Field, StructField)):
-        data["default"] = _encode_constant(record.default)
+    data: dict[str, Any] = record.__dict__
+    if type(record) is Field or type(record) is StructField:
+        return data | {"default": _encode_constant(record.default)}
     return data
 
 
@@ -115,6 +115,8 @@ def _decoder(hint: Any) -> _Decoder:
         return _decode_constant
 
     def decode(data: Any) -> Any:
+        if type(data) in options:
+            return data
         for option in options:
             if _fits(option, data):
                 break
@@ -135,8 +137,6 @@ def _decoder(hint: Any) -> _Decoder:
 
 
 def _fits(hint: Any, data: Any) -> bool:
-    if type(data) is hint:
-        return True
     if isinstance(data, dict):
         return hasattr(hint, "__dataclass_fields__") and _required(hint) <= data.keys()
     origin = get_origin(hint)

@@ -105,6 +105,7 @@ def read(path: Path, file: str) -> str:
 
 
 _WORD_CHARACTER, _BACKSLASH = re.compile(r"\w"), re.compile(r"\\")
+_LEAVES = {ast.Constant, ast.Name, *ast.operator.__subclasses__()}
 
 
 class Source:
@@ -119,33 +120,32 @@ class Source:
         pending: list[ast.AST] = [tree]
         while pending:  # several times quicker than ast.walk
             node = pending.pop()
-            if isinstance(node, ast.Call):
+            if type(node) in _LEAVES:
+                continue
+            if type(node) is ast.Call:
                 self.calls[node.end_lineno, node.end_col_offset] = node
                 pending += [node.func, *node.args, *[each.value for each in node.keywords]]
-            elif isinstance(node, (ast.Constant, ast.Name)):
-                continue
-            elif isinstance(node, (ast.List, ast.Tuple)):
+            elif type(node) is ast.List or type(node) is ast.Tuple:
                 pending += node.elts
-            elif isinstance(node, (ast.Import, ast.ImportFrom)):
+            elif type(node) is ast.Import or type(node) is ast.ImportFrom:
                 self.imports.append(node)
             else:
                 pending += ast.iter_child_nodes(node)
 
     def location(self, line: int, offset: int) -> Location:
-        """Python counts a column in UTF-8 bytes, and an editor in characters."""
-        text = self.lines[line - 1]
-        if not text.isascii():
-            offset = len(text.encode()[:offset].decode(errors="ignore"))
-        return Location(self.file, line, offset + 1)
+        return self.span(line, offset, line, offset)[0]
 
     def span(
         self, line: int, offset: int, end_line: int | None, end_offset: int | None
     ) -> tuple[Location, int]:
         """Where a stretch of code starts, and its width on that line."""
-        start = self.location(line, offset)
+        text = self.lines[line - 1]
+        start = _characters(text, offset)
         if end_line == line and end_offset is not None:
-            return start, self.location(line, end_offset).column - start.column
-        return start, len(self.lines[line - 1].rstrip()) + 1 - start.column
+            end = _characters(text, end_offset)
+        else:
+            end = len(text.rstrip())
+        return Location(self.file, line, start + 1), end - start
 
     def find(self, word: str, start: Location, last_line: int) -> tuple[Location, int] | None:
         """The first place from `start` on where `word` stands by itself."""
@@ -160,3 +160,8 @@ class Source:
                     return Location(self.file, line, at + 1), len(word)
                 at = text.find(word, at + 1)
         return None
+
+
+def _characters(line: str, offset: int) -> int:
+    """Python counts a column in UTF-8 bytes, and an editor in characters."""
+    return offset if line.isascii() else len(line.encode()[:offset].decode(errors="ignore"))

@@ -6,7 +6,6 @@ import ast
 import re
 import reprlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,6 +29,8 @@ def shown(value: object) -> str:
     """A short `repr` that is the same in every run."""
     if isinstance(value, (type, FunctionType)):
         return value.__name__
+    if type(value) is str and value.isidentifier() and len(value) <= _short.maxstring - 2:
+        return repr(value)  # the usual case, which is a name
     try:
         return re.sub(r" at 0x\w+", "", _short.repr(value))
     except ValueError:
@@ -195,8 +196,10 @@ def read_all(items: Sequence[D], read: Callable[[D], T]) -> tuple[T, ...]:
     """Reads every item, so that each mistake is reported, and only then gives up."""
     results = []
     for item in items:
-        with suppress(Refused):
+        try:
             results.append(read(item))
+        except Refused:
+            continue
     if len(results) < len(items):
         raise Refused
     return tuple(results)
@@ -315,10 +318,11 @@ class Arguments:
 
     def read(self, key: str, read: Callable[[Given], T], default: D) -> T | D:
         """What `read` makes of an optional argument; `default` if it is absent or refused."""
-        if not self.has(key) or key in self.broken:
+        spelt = self._bound.get(key)
+        if spelt is None or spelt[0] is None or key in self.broken:
             return default
         try:
-            return read(self[key])
+            return read(Given(self, key, *spelt))
         except Refused:
             self.broken.add(key)
             return default

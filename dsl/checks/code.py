@@ -225,7 +225,7 @@ class Scope:
 
 def calls(snippet: Snippet, names: Collection[str]) -> Iterator[tuple[ast.Call, str]]:
     """The calls of the functions `names`."""
-    for node in snippet.parsed.nodes:
+    for node in snippet.parsed.nodes if names else ():
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names:
             yield node, node.func.id
 

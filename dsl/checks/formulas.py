@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import replace
 
 from ..diagnostics import Problem, counted
 from ..model import Formula, Operator
@@ -26,13 +25,16 @@ def read_differentiability(given: Given, op: Operator) -> tuple[bool, ...]:
     return flags
 
 
-def with_formulas(op: Operator, arguments: Arguments, scope: Scope) -> Operator:
+def read_gradient(
+    op: Operator, arguments: Arguments, scope: Scope
+) -> tuple[tuple[Formula, ...] | None, tuple[bool, ...] | None]:
+    """The formulas, and which outputs are differentiable, as a bare `grad` may imply that."""
     reader = _Reader(op, arguments, scope)
     formulas = arguments.read("grad", reader.read, None)
     differentiable = op.differentiable
     if differentiable is None and reader.spelling == "grad" and (output_count(op) or 0) > 1:
         differentiable = tuple(i == 0 for i in range(output_count(op) or 0))
-    return replace(op, formulas=formulas, differentiable=differentiable)
+    return formulas, differentiable
 
 
 class _Reader:
@@ -107,7 +109,7 @@ class _Reader:
 
     def _check_form(self, snippet: Snippet, inputs: tuple[str, ...]) -> None:
         top = snippet.parsed.nodes[1]
-        if any(isinstance(node, ast.NamedExpr) for node in snippet.parsed.nodes):
+        if ast.NamedExpr in map(type, snippet.parsed.nodes):
             self._report(snippet, "assigns a name", "move shared work into an operator")
         for each in self.op.inputs:
             if each.shape_only and each.name in inputs:
@@ -168,9 +170,7 @@ class _Reader:
         """The arrays that are named anywhere but where only their shape and dtype are read."""
         nodes = snippet.parsed.nodes
         light = {
-            node.value
-            for node in nodes
-            if isinstance(node, ast.Attribute) and node.attr in _METADATA
+            node.value for node in nodes if type(node) is ast.Attribute and node.attr in _METADATA
         }
         for call, name in calls(snippet, operators):
             inputs = self.scope.operators[name].inputs
@@ -181,6 +181,6 @@ class _Reader:
                     break
                 if each.shape_only:
                     light.add(argument)
-        needed = {node.id for node in nodes if isinstance(node, ast.Name) and node not in light}
+        needed = {node.id for node in nodes if type(node) is ast.Name and node not in light}
         needed &= snippet.parsed.free
         return tuple(name for name in dict.fromkeys(self.arrays) if name in needed)

@@ -77,8 +77,8 @@ def _signature(function: Any) -> inspect.Signature | None:
     try:
         # A decorator may give the function that it wraps other arguments than its own.
         signature = inspect.signature(function, follow_wrapped=False)
-        kinds = [parameter.kind.name for parameter in signature.parameters.values()]
-        passes_all = kinds == ["VAR_POSITIONAL", "VAR_KEYWORD"]
+        kinds = [parameter.kind for parameter in signature.parameters.values()]
+        passes_all = kinds == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]
     except (TypeError, ValueError):
         passes_all = True
     try:

@@ -14,7 +14,7 @@ from .arguments import Arguments, Form, Given, Refused, shown
 from .code import Scope, Snippet, calls
 from .dtypes import read_dtypes, read_out_dtype
 from .fields import read_field
-from .formulas import read_differentiability, with_formulas
+from .formulas import read_differentiability, read_gradient
 from .inputs import annotate_inputs, read_inputs
 from .interface import read_outputs, read_variants
 from .kernels import read_kernels, read_samples
@@ -195,7 +195,8 @@ class Declaration:
         """The operator, with its code and its references checked against `scope`."""
         op, arguments = self.op, self.arguments
         if arguments.has("grad"):
-            op = replace(with_formulas(self._whole(op), arguments, scope), fields=op.fields)
+            formulas, differentiable = read_gradient(self._whole(op), arguments, scope)
+            op = replace(op, formulas=formulas, differentiable=differentiable)
         if arguments.has("see_also"):
             see_also = arguments.read(
                 "see_also", lambda it: it.each(lambda one: _related(one, scope, declared_names)), ()

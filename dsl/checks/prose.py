@@ -14,6 +14,7 @@ from ..vocabulary import Doc
 from .arguments import Arguments, Form, Given, shown
 
 _DOC = Form(("id", "doc", "typestr", "default"), required=("id",))
+_CRAMPED_PROMPT = re.compile(r"^[ \t]*+(>>>\S.*)", re.MULTILINE)
 
 
 class Documented(NamedTuple):
@@ -56,7 +57,7 @@ def unescape(value: str) -> str:
 def doctest(given: Given) -> Text | None:
     if ">>>" not in given.string() and given.value.strip():
         raise given.mistyped("doctest text", "start each statement with '>>> '")
-    if match := re.search(r"^[ \t]*(>>>\S.*)", given.value, re.MULTILINE):
+    if match := _CRAMPED_PROMPT.search(given.value):
         message = f"the example {shown(match[1])} has no space after '>>>'"
         given.report(Problem.WRONG_VALUE, message, "doctest needs one", match[1])
     return _located(given, given.value)
@@ -86,7 +87,7 @@ def dedent(value: str) -> str:
         return value.strip()
     first, _, rest = inspect.cleandoc(value).strip().partition("\n")
     opens_block = first.endswith("::") and value.lstrip(" ").startswith(first)
-    indented = all(line[:1] in " \t" for line in value.split("\n")[1:])
-    if opens_block and indented and rest.lstrip("\n")[:1].strip():
+    indented = (line[:1] in " \t" for line in value.split("\n")[1:])
+    if opens_block and all(indented) and rest.lstrip("\n")[:1].strip():
         rest = textwrap.indent(rest, "    ")
     return f"{first}\n{rest}".rstrip()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,6 +17,9 @@ from ..vocabulary import Call
 # A place, and the number of characters to underline there.
 Span = tuple[Location, int]
 Position = tuple[int | None, int | None, int | None, int | None]
+
+# Calls are traced in the order of the spec, so only the latest code's positions are worth keeping.
+_RECENT_CODE = 32
 
 
 def place(location: Location) -> str:
@@ -85,8 +87,9 @@ class Report:
         for code, instruction in call.stack:
             if source := self.sources.get(code.co_filename):
                 if id(code) not in self._positions:
-                    runs = itertools.groupby(code.co_positions())  # equal tuples share memory
-                    self._positions[id(code)] = code, [key for key, run in runs for _ in run]
+                    if len(self._positions) == _RECENT_CODE:
+                        self._positions.clear()
+                    self._positions[id(code)] = code, list(code.co_positions())
                 position = self._positions[id(code)][1][instruction // 2]
                 sites.append(Site(source, position, source.calls.get(position[1::2])))
         return sites

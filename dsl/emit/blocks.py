@@ -30,19 +30,19 @@ _INLINE = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Paragraph:
     markup: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Listing:
     """Python code, shown as it stands."""
 
     source: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Entry:
     """A term and what is said about it. `term` and `detail` are inline markup."""
 
@@ -54,7 +54,7 @@ class Entry:
 Block: TypeAlias = Text | Paragraph | Listing | Entry
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Section:
     title: str
     blocks: tuple[Block, ...]
@@ -62,7 +62,9 @@ class Section:
 
 def blocks(*candidates: Block | str | None) -> tuple[Block, ...]:
     """The candidates that say something, each string as a paragraph."""
-    return tuple(Paragraph(item) if isinstance(item, str) else item for item in candidates if item)
+    return tuple(
+        [Paragraph(item) if isinstance(item, str) else item for item in candidates if item]
+    )
 
 
 def escape(text: str) -> str:

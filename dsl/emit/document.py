@@ -43,13 +43,20 @@ class Document:
         return "".join([f"{name}(\n", *(f"    {text},\n" for text in texts), f"){arrow}"])
 
 
-def describe(op: Operator, registry: Registry, *, inplace: bool = False) -> Document:
+def describe(op: Operator, registry: Registry) -> Document:
     """Everything that the reference says about `op`, in order, with no empty section."""
     opening, rest = _split(op.desc)
-    signature = tuple(parameters(op, registry, inplace=inplace))
+    content = _operator_sections(op, registry, blocks(rest, *sections.effects(op)), inplace=False)
+    return Document(opening, tuple(parameters(op, registry)), return_annotation(op), content)
+
+
+def _operator_sections(
+    op: Operator, registry: Registry, description: Iterable[Block], *, inplace: bool
+) -> tuple[Section, ...]:
+    signature = parameters(op, registry, inplace=inplace)
     content: dict[str, Iterable[Block]] = {
         "Example": blocks(op.examples and _apart_from_prose(op.examples)),
-        DESCRIPTION: blocks(rest, *sections.effects(op)),
+        DESCRIPTION: description,
         "Inputs": arguments.inputs(op, signature),
         "Fields": arguments.fields(op, signature, registry),
         "Options": arguments.options(op),
@@ -62,7 +69,7 @@ def describe(op: Operator, registry: Registry, *, inplace: bool = False) -> Docu
         "See also": sections.related(op, registry),
         "Version": sections.history(op),
     }
-    return Document(opening, signature, return_annotation(op), _sections(content))
+    return _sections(content)
 
 
 def describe_struct(struct: Struct, registry: Registry, users: Iterable[str]) -> Document:
@@ -96,13 +103,12 @@ def first_sentence(text: Text | None) -> str:
 
 def docstring(op: Operator, registry: Registry, *, inplace: bool = False) -> str:
     """The author's description as it stands, then the other sections in NumPy's style."""
-    document = describe(op, registry, inplace=inplace)
     opening = blocks(
         _in_place(op) if inplace else None,
         op.desc or f"The {literal(op.declared_name)} operator.",
         *sections.effects(op),
     )
-    rest = (section for section in document.sections if section.title != DESCRIPTION)
+    rest = _operator_sections(op, registry, description=(), inplace=inplace)
     return as_text([*opening, *rest], _DOCSTRING_WIDTH)
 
 
@@ -122,8 +128,8 @@ def show(op: Operator, registry: Registry, package: str) -> str:
 
 
 def _sections(content: dict[str, Iterable[Block]]) -> tuple[Section, ...]:
-    found = (Section(title, tuple(body)) for title, body in content.items())
-    return tuple(section for section in found if section.blocks)
+    bodies = zip(content, map(tuple, content.values()), strict=True)
+    return tuple([Section(title, body) for title, body in bodies if body])
 
 
 def _apart_from_prose(examples: Text) -> Text:
@@ -132,7 +138,7 @@ def _apart_from_prose(examples: Text) -> Text:
         part if part.lstrip().startswith(">>>") else re.sub(r"\n(?= *>>>)", "\n\n", part, count=1)
         for part in examples.value.split("\n\n")
     )
-    return replace(examples, value="\n\n".join(paragraphs))
+    return Text("\n\n".join(paragraphs), examples.location)
 
 
 def _split(text: Text | None) -> tuple[Text | None, Text | None]:

@@ -175,6 +175,8 @@ class _Definitions:
         """
         here = self.layout.homes[self.op.name]
         operators = {name for each in code for name in each.operators}
+        if not operators and not hidden:
+            return []
         modules = defaultdict[str, list[str]](list)
         for name in operators | (names_in(code) & vars(builtins).keys() & set(hidden)):
             home = self.layout.homes.get(name)

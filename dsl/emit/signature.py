@@ -13,7 +13,7 @@ from .source import Spell, literal, string
 OPTIONS = Dialect.OPTIONS
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Parameter:
     """`annotation` and `default` are source text. "options" is the dialect's `**options`."""
 
