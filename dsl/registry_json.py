@@ -82,7 +82,7 @@ def builtin_registry() -> Registry:
 
 def _encode_record(record: Any) -> dict[str, Any]:
     data: dict[str, Any] = record.__dict__
-    if type(record) is Field or type(record) is StructField:
+    if type(record) in (Field, StructField):
         return data | {"default": _encode_constant(record.default)}
     return data
 
@@ -110,39 +110,27 @@ def _decode_constant(data: Any) -> Any:
 @cache
 def _decoder(hint: Any) -> _Decoder:
     """A function that turns JSON data into a value of the type `hint`, or raises."""
-    origin, arguments = get_origin(hint), get_args(hint)
     if hint is Any:
         return _decode_constant
+    options = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    arguments = {get_origin(option): get_args(option) for option in options}
+    choices, items = arguments.get(Literal, ()), arguments.get(tuple)
+    records: list[Any] = [option for option in options if dataclasses.is_dataclass(option)]
 
     def decode(data: Any) -> Any:
-        if type(data) in options:
+        if type(data) in options or data in choices:
             return data
-        for option in options:
-            if _fits(option, data):
-                break
-        else:
-            raise ValueError(f"{json.dumps(data)[:60]} is out of place")
-        if isinstance(data, dict):
-            fields = _field_decoders(option)
-            return option(**{key: fields[key](data[key]) for key in data if key in fields})
-        if isinstance(data, list):
-            items = get_args(option)
+        if items and isinstance(data, list):
             if items[-1] is ...:
                 return tuple(map(_decoder(items[0]), data))
             return tuple(_decoder(item)(each) for item, each in zip(items, data, strict=True))
-        return data
+        for record in records:
+            if isinstance(data, dict) and _required(record) <= data.keys():
+                fields = _field_decoders(record)
+                return record(**{key: fields[key](data[key]) for key in data if key in fields})
+        raise ValueError(f"{json.dumps(data)[:60]} is out of place")
 
-    options = arguments if origin in (Union, UnionType) else (hint,)
     return decode
-
-
-def _fits(hint: Any, data: Any) -> bool:
-    if isinstance(data, dict):
-        return hasattr(hint, "__dataclass_fields__") and _required(hint) <= data.keys()
-    origin = get_origin(hint)
-    if isinstance(data, list):
-        return origin is tuple
-    return origin is Literal and data in get_args(hint)
 
 
 @cache

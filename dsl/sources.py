@@ -127,6 +127,8 @@ class Source:
                 pending += [node.func, *node.args, *[each.value for each in node.keywords]]
             elif type(node) is ast.List or type(node) is ast.Tuple:
                 pending += node.elts
+            elif type(node) is ast.Lambda:
+                pending += [*filter(None, node.args.kw_defaults), *node.args.defaults, node.body]
             elif type(node) is ast.Import or type(node) is ast.ImportFrom:
                 self.imports.append(node)
             else:

@@ -15,7 +15,7 @@ from .names import reserved
 _METADATA = ("shape", "dtype", "ndim")
 
 
-def read_differentiability(given: Given, op: Operator) -> tuple[bool, ...]:
+def _read_differentiability(given: Given, op: Operator) -> tuple[bool, ...]:
     flags = given.each(Given.flag)
     check_output_count(given, op, len(flags), "flag")
     if "inplace" in op.variants and not all(flags):
@@ -29,9 +29,11 @@ def read_gradient(
     op: Operator, arguments: Arguments, scope: Scope
 ) -> tuple[tuple[Formula, ...] | None, tuple[bool, ...] | None]:
     """The formulas, and which outputs are differentiable, as a bare `grad` may imply that."""
-    reader = _Reader(op, arguments, scope)
+    differentiable = arguments.read(
+        "output_differentiability", lambda given: _read_differentiability(given, op), None
+    )
+    reader = _Reader(op, differentiable, arguments, scope)
     formulas = arguments.read("grad", reader.read, None)
-    differentiable = op.differentiable
     if differentiable is None and reader.spelling == "grad" and (output_count(op) or 0) > 1:
         differentiable = tuple(i == 0 for i in range(output_count(op) or 0))
     return formulas, differentiable
@@ -40,8 +42,11 @@ def read_gradient(
 class _Reader:
     """Reads one operator's formulas, which must spell the incoming gradient in one way."""
 
-    def __init__(self, op: Operator, arguments: Arguments, scope: Scope) -> None:
+    def __init__(
+        self, op: Operator, flags: tuple[bool, ...] | None, arguments: Arguments, scope: Scope
+    ) -> None:
         self.op = op
+        self.differentiable = flags
         self.arguments = arguments
         self.scope = scope
         self.spelling: str | None = None
@@ -127,7 +132,7 @@ class _Reader:
         if spelling != self.spelling:
             problem = f"uses {name}, but the operator already uses {self.spelling}"
             self._report(snippet, problem, "use only one of grad, grads[i] and grad_NAME", name)
-        flags = self.op.differentiable
+        flags = self.differentiable
         if name == "grads":
             for node in snippet.parsed.nodes:
                 if isinstance(node, ast.Subscript) and getattr(node.value, "id", "") == name:
@@ -152,7 +157,7 @@ class _Reader:
             self._report(snippet, problem, f"the last is grads[{self.count - 1}]", "grads")
 
     def _check_differentiable(self, snippet: Snippet, name: str, position: int) -> None:
-        if self.op.differentiable and not self.op.differentiable[position]:
+        if self.differentiable and not self.differentiable[position]:
             problem = f"uses {name}, but that output is marked as not differentiable"
             self._report(snippet, problem, "remove it, or change output_differentiability", name)
 

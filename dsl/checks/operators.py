@@ -1,4 +1,4 @@
-"""One declaration, read in two passes: by itself, and then among the build's other operators."""
+"""One declaration, read in two passes: its interface, and then the rest, among the others."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .arguments import Arguments, Form, Given, Refused, shown
 from .code import Scope, Snippet, calls
 from .dtypes import read_dtypes, read_out_dtype
 from .fields import read_field
-from .formulas import read_differentiability, read_gradient
+from .formulas import read_gradient
 from .inputs import annotate_inputs, read_inputs
 from .interface import read_outputs, read_variants
 from .kernels import read_kernels, read_samples
@@ -63,7 +63,10 @@ UTILITY: Mapping[str, tuple[str, ...]] = {
 
 
 class Declaration:
-    """A call of `decl_opr` or `decl_raw_opr`. `named` is None if it has no usable name."""
+    """A call of `decl_opr` or `decl_raw_opr`.
+
+    `op` holds only the interface. `named` is None if it has no usable name.
+    """
 
     def __init__(
         self, call: vocabulary.Call, spec: Site, group: str, structs: Structs, report: Report
@@ -80,7 +83,12 @@ class Declaration:
         self.dialect = dialect.read(
             op, self.arguments, self.body, struct_params, structs, self.file
         )
-        self.op = self._read_rules(replace(op, dialect=self.dialect.record) if self.dialect else op)
+        if self.dialect:
+            op = replace(op, dialect=self.dialect.record)
+        variants = self.arguments.read(
+            "variants", lambda it: read_variants(it, self._whole(op)), ()
+        )
+        self.op = replace(op, variants=variants) if variants else op
 
     @property
     def sound(self) -> bool:
@@ -163,11 +171,10 @@ class Declaration:
         """The operator as its kernel sees it, with its structs' fields among its own."""
         return replace(op, fields=op.fields + self.dialect.fields(op)) if self.dialect else op
 
-    def _read_rules(self, op: Operator) -> Operator:
-        read, file = self.arguments.read, self.file
-        if variants := read("variants", lambda it: read_variants(it, self._whole(op)), ()):
-            op = replace(op, variants=variants)
+    def _read_rules(self, scope: Scope) -> Operator:
+        op, read, file = self.op, self.arguments.read, self.file
         whole = self._whole(op)
+        formulas, differentiable = read_gradient(whole, self.arguments, scope)
         inputs = tuple(each.name for each in op.inputs)
         own_behaviour = self.arguments.has("body" if op.raw else "kernel")
         return replace(
@@ -178,9 +185,8 @@ class Declaration:
             shape=read("shape", lambda given: read_shape(given, whole, file), None),
             dtypes=read("dtypes", lambda given: read_dtypes(given, op), ()),
             out_dtype=read("out_dtype", lambda given: read_out_dtype(given, whole, file), None),
-            differentiable=read(
-                "output_differentiability", lambda given: read_differentiability(given, op), None
-            ),
+            formulas=formulas,
+            differentiable=differentiable,
             view=read("view", lambda given: _read_view(given, op), False),
             side_effect=read("side_effect", Given.flag, False),
             samples=read("samples", lambda given: read_samples(given, op, file), None),
@@ -192,11 +198,8 @@ class Declaration:
         )
 
     def link(self, scope: Scope, declared_names: Mapping[str, str]) -> Operator:
-        """The operator, with its code and its references checked against `scope`."""
-        op, arguments = self.op, self.arguments
-        if arguments.has("grad"):
-            formulas, differentiable = read_gradient(self._whole(op), arguments, scope)
-            op = replace(op, formulas=formulas, differentiable=differentiable)
+        """The operator with its rules, and its code and references checked against `scope`."""
+        op, arguments = self._read_rules(scope), self.arguments
         if arguments.has("see_also"):
             see_also = arguments.read(
                 "see_also", lambda it: it.each(lambda one: _related(one, scope, declared_names)), ()

@@ -17,7 +17,6 @@ from ..model import (
 from .signature import annotation
 from .source import (
     Brackets,
-    Expression,
     Spell,
     after,
     call,
@@ -29,7 +28,7 @@ from .source import (
 )
 
 
-def rules(op: Operator, formula_functions: Sequence[str], spell: Spell) -> list[Expression]:
+def rules(op: Operator, formula_functions: Sequence[str], spell: Spell) -> list[str]:
     """`formula_functions` has the name of each formula's function, or "None"."""
     if op.raw:
         return [string(op.name), *_raw_arrays(op), *_fields(op, spell), *_deprecation(op)]
@@ -54,13 +53,13 @@ def callables(op: Operator) -> Iterator[SpecCallable | ImportedCallable]:
             yield rule
 
 
-def _raw_arrays(op: Operator) -> list[Expression]:
+def _raw_arrays(op: Operator) -> list[str]:
     plain = (each for each in op.inputs if not (each.variadic or each.typestr or each.default))
     names = [] if op.dialect else [each.name for each in plain]
     return [after("arrays=", strings(names))] if names else []
 
 
-def _fields(op: Operator, spell: Spell) -> list[Expression]:
+def _fields(op: Operator, spell: Spell) -> list[str]:
     fields = [_field(field, spell) for field in op.fields]
     return [after("fields=", tuple_of(fields))] if fields else []
 
@@ -76,7 +75,7 @@ def _deprecation(op: Operator) -> list[str]:
     return [] if op.deprecated is None else [f"deprecated={string(op.deprecated)}"]
 
 
-def _value_rules(op: Operator, spell: Spell) -> Iterator[Expression]:
+def _value_rules(op: Operator, spell: Spell) -> Iterator[str]:
     if op.kernels:
         kernels = ((string(each.backend), _loader(each.function, spell)) for each in op.kernels)
         yield after("kernels=", mapping(kernels))
@@ -88,7 +87,7 @@ def _value_rules(op: Operator, spell: Spell) -> Iterator[Expression]:
         case SpecCallable():
             yield after("shape=", _loader(op.shape, spell))
     if op.dtypes:
-        groups = ((str(strings(group.inputs)), strings(group.accepts)) for group in op.dtypes)
+        groups = ((strings(group.inputs), strings(group.accepts)) for group in op.dtypes)
         yield after("dtypes=", mapping(groups))
     match op.out_dtype:
         case SpecCallable():
@@ -97,7 +96,7 @@ def _value_rules(op: Operator, spell: Spell) -> Iterator[Expression]:
             yield after("out_dtype=", tuple_of(_out_dtype(op, x, spell) for x in op.out_dtype))
 
 
-def _gradient_rules(op: Operator, functions: Sequence[str], spell: Spell) -> Iterator[Expression]:
+def _gradient_rules(op: Operator, functions: Sequence[str], spell: Spell) -> Iterator[str]:
     if op.formulas is not None:
         formulas = []
         for formula, function in zip(op.formulas, functions, strict=True):
@@ -116,7 +115,7 @@ def _loader(function: SpecCallable | ImportedCallable, spell: Spell) -> Brackets
     return call(f"{spell('_spec')}.loader", [string(function.operator), string(function.role)])
 
 
-def _out_dtype(op: Operator, rule: OutDType | SpecCallable, spell: Spell) -> Expression:
+def _out_dtype(op: Operator, rule: OutDType | SpecCallable, spell: Spell) -> str:
     if isinstance(rule, SpecCallable):
         return _loader(rule, spell)
     if rule.kind == "input":
@@ -127,7 +126,7 @@ def _out_dtype(op: Operator, rule: OutDType | SpecCallable, spell: Spell) -> Exp
 def _signature(op: Operator, signature: Signature, spell: Spell) -> Brackets:
     def group(dimensions: Dimensions, *, quoted: bool) -> str:
         core = [string(d) if quoted and d.isidentifier() else d for d in dimensions.core]
-        return str(tuple_of(["..."] * dimensions.leading + core))
+        return tuple_of(["..."] * dimensions.leading + core)
 
     arithmetic = " ".join(dimension for each in signature.outputs for dimension in each.core)
     used = dict.fromkeys(filter(str.isidentifier, re.split(r"[-+*/%() ]", arithmetic)))

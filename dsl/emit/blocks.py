@@ -115,11 +115,6 @@ def as_text(content: Iterable[Section | Block], width: int, *, markup: bool = Tr
 
 def _text(block: Section | Block, width: int, markup: bool) -> str:
     match block:
-        case Section():
-            body = as_text(block.blocks, width, markup=markup)
-            return f"{block.title}\n{'-' * len(block.title)}\n{body}"
-        case Text():
-            return block.value if markup else plain(block.value)
         case Paragraph():
             return _wrapped(block.markup if markup else plain(block.markup), width)
         case Listing():
@@ -130,6 +125,11 @@ def _text(block: Section | Block, width: int, markup: bool) -> str:
             lines = as_text(block.body, width - 4, markup=markup).split("\n")
             body = "\n".join([line and f"    {line}" for line in lines])
             return f"{plain(term)}\n{body}".rstrip()
+        case Section():
+            body = as_text(block.blocks, width, markup=markup)
+            return f"{block.title}\n{'-' * len(block.title)}\n{body}"
+        case Text():
+            return block.value if markup else plain(block.value)
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,6 @@ from .signature import arguments, option_names, struct_class
 from .source import (
     INDENT,
     Brackets,
-    Expression,
     Spell,
     after,
     call,
@@ -51,9 +50,10 @@ def options_class(name: str, op: Operator, registry: Registry, spell: Spell) -> 
     return "\n".join(lines)
 
 
-def rules(op: Operator, spell: Spell) -> Iterator[Expression]:
+def rules(op: Operator, spell: Spell) -> Iterator[str]:
     """The arguments that the runtime's `Declaration` takes beyond those of an `Operator`."""
-    dialect = op.dialect or Dialect()
+    if (dialect := op.dialect) is None:
+        return
     if dialect.params:
         structs = ((string(each.name), struct_class(each.struct, spell)) for each in dialect.params)
         yield after("params=", mapping(structs))
@@ -72,7 +72,7 @@ def struct_keywords(op: Operator) -> list[str]:
 
 def opening(op: Operator, declaration: str, spell: Spell) -> str:
     """The `with` statement that holds the rest of `op`'s function."""
-    given: list[Expression] = [spell("options") if option_names(op) else "{}"]
+    given: list[str] = [spell("options") if option_names(op) else "{}"]
     if keywords := struct_keywords(op):
         given.append(mapping((string(keyword), keyword) for keyword in keywords))
     if op.dialect and op.dialect.has_out_dtype:
@@ -81,7 +81,7 @@ def opening(op: Operator, declaration: str, spell: Spell) -> str:
 
 
 def body(
-    op: Operator, spell: Spell, returning: Callable[[Expression, str], str], *, inplace: bool
+    op: Operator, spell: Spell, returning: Callable[[str, str], str], *, inplace: bool
 ) -> Iterator[str]:
     """The statements after the opening. `returning` writes the last of them."""
     dialect, this, indent = op.dialect, spell("call"), INDENT * 2
@@ -108,7 +108,7 @@ def _mentioned(op: Operator) -> set[str]:
 
 def _raw_statements(
     op: Operator, dialect: Dialect, this: str, indent: str
-) -> Generator[str, None, Expression]:
+) -> Generator[str, None, str]:
     mentioned = _mentioned(op)
     for param in dialect.params:
         if param.name in mentioned:
@@ -128,9 +128,9 @@ def _raw_statements(
 
 def _applying_statements(
     op: Operator, dialect: Dialect, spell: Spell, indent: str, *, inplace: bool
-) -> Generator[str, None, Expression]:
+) -> Generator[str, None, str]:
     this = spell("call")
-    inputs: Expression = Brackets("[", _input_list(op), "]")
+    inputs: str = Brackets("[", _input_list(op), "]")
     structs = [f"{this}.struct({string(param.name)})" for param in dialect.params]
     if body_code(op) or dialect.canonize:
         for param, struct in zip(dialect.params, structs, strict=True):
@@ -153,7 +153,7 @@ def _converting_statements(
     this, mentioned = spell("call"), names_in(body_code(op))
     hidden = "all_inputs" in {*arguments(op), *(param.name for param in dialect.params)}
     all_inputs = spell("all_inputs") if hidden else "all_inputs"
-    inputs = str(Brackets("[", _input_list(op), "]"))
+    inputs: str = Brackets("[", _input_list(op), "]")
     if dialect.canonize_args:
         inputs = expression(dialect.canonize_args.source)
         if isinstance(ast.parse(inputs, mode="eval").body, ast.Tuple):
@@ -176,7 +176,7 @@ def _input_list(op: Operator) -> list[str]:
     return ["*" * each.variadic + each.name for each in op.inputs]
 
 
-def _own_fields(op: Operator) -> list[Expression]:
+def _own_fields(op: Operator) -> list[str]:
     fields = mapping((string(field.name), field.name) for field in op.fields)
     return [after("fields=", fields)] if op.fields else []
 

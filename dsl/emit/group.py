@@ -14,7 +14,6 @@ from .scope import Scope, names_in
 from .source import (
     INDENT,
     Brackets,
-    Expression,
     after,
     call,
     docstring,
@@ -155,7 +154,7 @@ class _Definitions:
         else:
             yield self.returning(plain, INDENT)
 
-    def returning(self, value: Expression, indent: str) -> str:
+    def returning(self, value: str, indent: str) -> str:
         variadic = any(output.variadic for output in self.op.outputs)
         if self.op.raw and (self.result_class or variadic):
             count = len(self.op.outputs) if self.result_class else None

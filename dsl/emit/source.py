@@ -6,8 +6,7 @@ import ast
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from ..model import Constant
 
@@ -26,49 +25,48 @@ _AUTHORS_LINTS = {
 
 # Gives the spelling, where the text will stand, of a name such as `int`, `Literal` or `inf`.
 Spell: TypeAlias = Callable[[str], str]
-Expression: TypeAlias = "str | Brackets"
 
 
-@dataclass(slots=True)
-class Brackets:
-    """Items between brackets: on one line where they fit, else one to a line."""
+class Brackets(str):
+    """Items between brackets, on one line. Where that is too long, `lay_out` gives each its own."""
 
-    opening: str
-    items: Sequence[Expression]
-    closing: str
+    __slots__ = ("parts",)
+    parts: tuple[str, Sequence[str], str]
 
-    def __str__(self) -> str:
-        return f"{self.opening}{', '.join(map(str, self.items))}{self.closing}"
+    def __new__(cls, opening: str, items: Sequence[str], closing: str) -> Self:
+        self = str.__new__(cls, f"{opening}{', '.join(items)}{closing}")
+        self.parts = opening, items, closing
+        return self
 
 
-def call(function: str, arguments: Iterable[Expression]) -> Brackets:
+def call(function: str, arguments: Iterable[str]) -> Brackets:
     return Brackets(f"{function}(", list(arguments), ")")
 
 
-def tuple_of(items: Iterable[Expression]) -> Brackets:
+def tuple_of(items: Iterable[str]) -> Brackets:
     items = list(items)
     return Brackets("(", items, ",)" if len(items) == 1 else ")")
 
 
-def mapping(pairs: Iterable[tuple[str, Expression]]) -> Brackets:
+def mapping(pairs: Iterable[tuple[str, str]]) -> Brackets:
     return Brackets("{", [after(f"{key}: ", value) for key, value in pairs], "}")
 
 
-def after(prefix: str, expression: Expression) -> Expression:
+def after(prefix: str, expression: str) -> str:
     """`expression` with something before it, such as `return ` or `name=`."""
-    if isinstance(expression, str):
+    if not isinstance(expression, Brackets):
         return prefix + expression
-    return Brackets(prefix + expression.opening, expression.items, expression.closing)
+    opening, items, closing = expression.parts
+    return Brackets(prefix + opening, items, closing)
 
 
-def lay_out(expression: Expression, indent: str = "", end: str = "") -> str:
-    flat = f"{indent}{expression}{end}"
-    if len(flat) <= WIDTH or isinstance(expression, str) or not expression.items:
+def lay_out(expression: str, indent: str = "", end: str = "") -> str:
+    flat = indent + expression + end
+    if len(flat) <= WIDTH or not isinstance(expression, Brackets):
         return flat
-    lines = [indent + expression.opening]
-    lines += [lay_out(item, indent + INDENT, ",") for item in expression.items]
-    lines.append(indent + expression.closing.removeprefix(",") + end)
-    return "\n".join(lines)
+    opening, items, closing = expression.parts
+    lines = [indent + opening, *[lay_out(item, indent + INDENT, ",") for item in items]]
+    return "\n".join([*lines, indent + closing.removeprefix(",") + end]) if items else flat
 
 
 def string(text: str) -> str:
@@ -87,7 +85,7 @@ def literal(value: Constant, spell: Spell = str) -> str:
         case str():
             return string(value)
         case tuple():
-            return str(tuple_of(literal(item, spell) for item in value))
+            return tuple_of(literal(item, spell) for item in value)
         case complex():
             return f"{spell('complex')}({literal(value.real, spell)}, {literal(value.imag, spell)})"
         case float() if not math.isfinite(value):
