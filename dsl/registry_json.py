@@ -27,8 +27,8 @@ def dumps(registry: Registry) -> str:
     encode = json.JSONEncoder(default=_encode_record, allow_nan=False, check_circular=False).encode
 
     def block(brackets: str, rows: Iterable[str]) -> str:
-        body = ",\n".join(f"    {row}" for row in rows)
-        return f"{brackets[0]}\n{body}\n  {brackets[1]}" if body else brackets
+        body = ",\n    ".join(rows)
+        return f"{brackets[0]}\n    {body}\n  {brackets[1]}" if body else brackets
 
     ops, structs = (
         block("{}", (f"{encode(name)}: {encode(record)}" for name, record in records.items()))

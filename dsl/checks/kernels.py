@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 from ..diagnostics import Problem, counted
@@ -21,15 +22,8 @@ def read_kernels(given: Given, op: Operator, file: str) -> tuple[Kernel, ...]:
             return Kernel(backend or "default", _imported(item, file), None)
         if not callable(item.value):
             raise item.mistyped('a callable or "module:function"')
-        signature = _signature(item.value)
-        portable = signature is not None and "xp" in signature.parameters
-        if portable and any(each.name == "xp" for each in op.inputs):
-            message = "the kernel's parameter 'xp' makes it portable, so no input can go there"
-            help = "wrap it in a function that has another name for that input"
-            raise item.refuse(Problem.CALLABLE_MISMATCH, message, help)
-        _check_call(item, op, signature, "kernel", ["xp"] * portable)
         function = SpecCallable(file, op.name, role("kernel", backend))
-        return Kernel(backend or "default", function, portable)
+        return Kernel(backend or "default", function, _check_kernel(item, op))
 
     if not isinstance(given.value, dict):
         return (read(given, None),)
@@ -63,6 +57,37 @@ def _imported(given: Given, file: str) -> ImportedCallable:
             help = f"write {shown(':'.join(module.removesuffix('.py').rsplit('.', 1)))}"
         raise given.mistyped('a callable or "module:function"', help)
     return ImportedCallable(file, given.value)
+
+
+def _check_kernel(given: Given, op: Operator) -> bool:
+    """Whether the kernel is portable."""
+    if (extra := _beyond_declared(given.value, op)) in (set(), {"xp"}):
+        return bool(extra)
+    signature = _signature(given.value)
+    portable = signature is not None and "xp" in signature.parameters
+    if portable and any(each.name == "xp" for each in op.inputs):
+        message = "the kernel's parameter 'xp' makes it portable, so no input can go there"
+        help = "wrap it in a function that has another name for that input"
+        raise given.refuse(Problem.CALLABLE_MISMATCH, message, help)
+    _check_call(given, op, signature, "kernel", ["xp"] * portable)
+    return portable
+
+
+def _beyond_declared(function: object, op: Operator) -> set[str] | None:
+    """The other keywords of a plain function that is written `(inputs, *, fields, ...)`.
+
+    Most kernels are written so, and reading their code is much quicker than `inspect`.
+    """
+    if type(function) is not FunctionType or vars(function):
+        return None
+    code = function.__code__
+    names, count = code.co_varnames, code.co_argcount
+    keywords = set(names[count : count + code.co_kwonlyargcount])
+    inputs = tuple(["*" * each.variadic + each.name for each in op.inputs])
+    fields = {field.name for field in op.fields}
+    if names[:count] != inputs or not fields <= keywords or "xp" in set(names) - keywords:
+        return None
+    return keywords - fields
 
 
 def _signature(function: Any) -> inspect.Signature | None:

@@ -82,6 +82,15 @@ def test_kernels_are_portable_if_they_take_xp(declare):
     ]
 
 
+@pytest.mark.parametrize(
+    ("parameters", "portable"),
+    [("x, *, n, xp", True), ("x, n, xp", True), ("x, *, n", False), ("x, *, n, m=1", False)],
+)
+def test_a_kernel_may_take_its_fields_in_any_way(declare, parameters, portable):
+    op = declare(f"params=[Field('n', int)], kernel=lambda {parameters}: x")
+    assert op.kernels[0].portable is portable
+
+
 def test_a_signature_is_split_into_groups(declare):
     op = declare(
         "params=[Field('size', int)], returns=['a', 'b'],"
