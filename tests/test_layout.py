@@ -65,7 +65,7 @@ rt.jit(rt.GradOperation(lambda x: ops.sum(ops.softmax(ops.sort(x)) * x)))(np.one
 
 def test_the_built_in_operators_build_without_themselves(tmp_path):
     copy = tmp_path / "opdsl"
-    left_out = shutil.ignore_patterns(".*", "_build", "build", "docs", "tests", "ops")
+    left_out = shutil.ignore_patterns(".*", "_build", "build", "docs", "tests", "ops", "*cache__")
     shutil.copytree(ROOT, copy, ignore=left_out)
     code = f"""
 import os, sys

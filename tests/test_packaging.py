@@ -36,7 +36,9 @@ def unpacked_wheel(source, target):
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     source = tmp_path_factory.mktemp("wheel") / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "_build", "build", "*-info"))
+    # Other tests write to docs/reference and __pycache__ meanwhile.
+    left_out = (".*", "_build", "build", "*-info", "docs", "__pycache__")
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(*left_out))
     return unpacked_wheel(source, source.parent / "site")
 
 
