@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from operator import truediv
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,14 +44,10 @@ def rows() -> Iterator[Row]:
         small = _build(write_library(folder / "small", OPERATORS // 10), folder / "small-site")
         full = _build(large, folder / "site")
         notes = {"seconds": f"{small.seconds:.1f} and {full.seconds:.1f}"}
-        for unit, ratio in zip(("time", "memory"), map(_ratio, full, small), strict=True):
+        for unit, ratio in zip(("time", "memory"), map(truediv, full, small), strict=True):
             work = "ten times the operators, with the site"
             yield Row(work, f"x {unit}", {"opdsl": ratio}, 12, False, full.peak_bytes, notes)
         yield _edit(large, folder / "site", full)
-
-
-def _ratio(numerator: float, denominator: float) -> float:
-    return numerator / denominator
 
 
 def _python(*arguments: str | Path, cwd: Path) -> Cost:

@@ -14,6 +14,7 @@ from .autodiff import grad
 from .errors import GradError, ParamError
 from .graph import Var
 from .node import ancestors
+from .rules import as_list
 from .state import changed, state
 from .tensor import Leaf, Tensor
 
@@ -69,7 +70,7 @@ class GradOperation:
         keys = [self._key(item, bound) for item in (every if self._wrt == ["*"] else self._wrt)]
         if self._wrt == ["*"]:
             keys = [key for key in arguments if key in keys]
-        _, peer = dispatch.choose(_NAME, [*arguments.values(), *_items(dout)])
+        _, peer = dispatch.choose(_NAME, [*arguments.values(), *as_list(dout)])
         if peer is None and state.tracing is not None:
             peer = state.tracing.constant(0)  # the function may close over traced values
         if peer is not None and not isinstance(peer, Array):
@@ -82,7 +83,7 @@ class GradOperation:
             positional = [arguments[position] for position in range(len(bound.args))]
             value = self._fn(*positional, **{name: arguments[name] for name in bound.kwargs})
             wrt = [arguments[key] for key in keys]
-            values = [_lifted(item, wrt[0]) for item in _items(value)]
+            values = [_lifted(item, wrt[0]) for item in as_list(value)]
             if isinstance(value, tuple | list):
                 results = grad(_weighted(values, dout), wrt, create_graph=keeps_history)
             else:
@@ -106,10 +107,6 @@ class GradOperation:
         if item in names[:count]:
             return names.index(str(item))
         raise ParamError(_NAME, f"wrt names {item!r}, but the arguments are {', '.join(names)}")
-
-
-def _items(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, tuple | list) else [value]
 
 
 def _lifted(value: Any, peer: Array) -> Array:

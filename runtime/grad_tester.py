@@ -9,6 +9,7 @@ import numpy as np
 
 from .eager import NDArray
 from .errors import GradError, ParamError, UnequalError
+from .rules import as_list
 from .tensor import Tensor
 
 _NAME = "GradTester"
@@ -155,5 +156,5 @@ def _widened(value: Any) -> NDArray:
 
 
 def _arrays(returned: Any) -> list[NDArray]:
-    items = returned if isinstance(returned, tuple | list) else [returned]
+    items = as_list(returned)
     return [_widened(item) for item in items]

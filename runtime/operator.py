@@ -11,6 +11,7 @@ from .errors import ParamError
 from .fields import Field
 from .formulas import Formula, Formulas, Gradient
 from .kernels import BACKENDS, DTypeRule, Implementation, Loader, ShapeRule, loaded
+from .package import spread
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -125,9 +126,7 @@ class Operator(Declared):
         self.warn_if_deprecated()
         inputs = list(arguments[: len(self.inputs)])
         if self.variadic:
-            members = inputs.pop()
-            lone = len(members) == 1 and isinstance(members[0], list | tuple)
-            inputs += members[0] if lone else members
+            inputs[-1:] = spread(inputs[-1])
         pairs = zip(self.fields, arguments[len(self.inputs) :], strict=True)
         return inputs, {field.name: field.convert(self.name, value) for field, value in pairs}
 

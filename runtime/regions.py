@@ -12,6 +12,7 @@ from .errors import DTypeError, GradError
 from .formulas import Gradient, Needs, placeholder
 from .markers import passing
 from .operator import Operator
+from .rules import as_list
 from .state import changed, no_grad, state
 from .tensor import Tensor, wrap
 
@@ -46,7 +47,7 @@ class _Region(Gradient):
         except BaseException:
             holder.clear()
             raise
-        found = list(returned) if isinstance(returned, tuple | list) else [returned]
+        found = as_list(returned)
         if len(found) != len(inputs):
             raise GradError(name, f"its gradient gave {len(found)} values for {len(inputs)} inputs")
         for index, like in enumerate(inputs):
@@ -122,10 +123,7 @@ def tape_together(taped_inputs: Any, taped_outputs: Any, callback: Callable[...,
     ``callback(*output_grads)`` runs once for each backward pass. It gets None for an output that
     no gradient reached, and returns a gradient or None for each input.
     """
-    inputs, outputs = (
-        list(group) if isinstance(group, tuple | list) else [group]
-        for group in (taped_inputs, taped_outputs)
-    )
+    inputs, outputs = as_list(taped_inputs), as_list(taped_outputs)
     if not callable(callback):
         raise GradError("tape_together", f"the callback must be callable, got {callback!r}")
     for what, group in (("input", inputs), ("output", outputs)):
@@ -175,7 +173,7 @@ class Function:
         with no_grad():
             returned = instance.execute(*arguments)
         several = isinstance(returned, tuple | list)
-        results = list(returned) if several else [returned]
+        results = as_list(returned)
         places = [i for i, result in enumerate(results) if isinstance(result, Array)]
         if not (inputs and places):
             return returned
@@ -192,8 +190,7 @@ class Function:
                 if tensor._counter[0] != version:
                     raise GradError(name, f"self.{attribute} was modified in place after the call")
             arrived = dict(zip(places, grads, strict=True))
-            found = instance.grad(*(arrived.get(index) for index in range(count)))
-            found = list(found) if isinstance(found, tuple | list) else [found]
+            found = as_list(instance.grad(*(arrived.get(index) for index in range(count))))
             if len(found) != len(args):
                 raise GradError(name, f"grad() gave {len(found)} values for {len(args)} arguments")
             return [found[index] for index in inputs]

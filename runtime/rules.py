@@ -144,7 +144,7 @@ def result_dtypes(
         if rule is None:
             return [dtypes.promote(dtype for dtype in given if dtype is not None)] * count
         found = [evaluate(entry) for entry in rule] if isinstance(rule, tuple) else evaluate(rule)
-        found = list(found) if isinstance(found, tuple | list) else [found]
+        found = as_list(found)
         if any(dtype is None for dtype in found):
             raise DTypeError("its out_dtype rule gave no dtype")
         if len(found) == 1 or op.variadic_output:
@@ -154,6 +154,11 @@ def result_dtypes(
         return [np.dtype(dtype) for dtype in found]
     except Exception as error:
         raise blame(op.name, error, DTypeError)  # noqa: B904
+
+
+def as_list(given: Any) -> list[Any]:
+    """The items of a tuple or list; anything else is one item."""
+    return list(given) if isinstance(given, tuple | list) else [given]
 
 
 def split_results(op: Operator, returned: Any) -> list[Any]:

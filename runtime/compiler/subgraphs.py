@@ -20,6 +20,7 @@ from ..formulas import Gradient, Needs
 from ..graph import Graph, GraphNode, Var
 from ..kernels import loaded
 from ..operator import Operator
+from ..rules import as_list
 from ..shapes import ArrayType
 from ..state import changed
 from ..utility import PERSISTENT_STORAGE, virtual_loss
@@ -204,7 +205,7 @@ def _apply(op: Any, *args: Any, nr_out: int | None = None, **fields: Any) -> Any
     returned = function(*args, **fields)
     if nr_out is None:
         return returned
-    found = list(returned) if isinstance(returned, tuple | list) else [returned]
+    found = as_list(returned)
     if len(found) != nr_out:
         name = getattr(op, "__name__", op)
         raise ParamError(f"nr_out is {nr_out}, but {name} gives {len(found)} results")

@@ -9,6 +9,7 @@ from ..eager import NDArray
 from ..errors import DTypeError, OpError, ParamError, ShapeError
 from ..graph import CONSTANT, INPUT, Graph, GraphNode, Var
 from ..node import Node, Value
+from ..rules import as_list
 from ..shapes import may_equal
 from ..state import changed
 from .capture import lower
@@ -62,7 +63,7 @@ def apply_rewrite(program: Program, rewrite: Rewrite) -> Program:
 
 
 def _replacement(graph: Graph, node: GraphNode, returned: Any) -> list[Value]:
-    given = list(returned) if isinstance(returned, tuple | list) else [returned]
+    given = as_list(returned)
     what = f"{node.op.name} {place_of(node)}"
     if len(given) != len(node.types):
         raise ParamError(f"gave {len(given)} values for the {len(node.types)} of {what}")

@@ -12,6 +12,7 @@ from ..errors import ParamError
 from ..fields import Field
 from ..graph import Graph, Var, graph_of
 from ..package import spread
+from ..rules import as_list
 from .structs import Struct, is_default
 
 _Struct = TypeVar("_Struct", bound=Struct)
@@ -66,7 +67,7 @@ class Helper:
         """Set the struct's `axis` to the place of the -1 in a shape that is known now."""
         if isinstance(shape, np.ndarray):
             shape = shape.tolist()
-        sizes = shape if isinstance(shape, tuple | list) else [shape]
+        sizes = as_list(shape)
         places = [i for i, size in enumerate(sizes) if not _is_computed(size) and size == -1]
         if len(places) > 1:
             raise ParamError(self._name, f"only one size may be -1, got the shape {shape}")

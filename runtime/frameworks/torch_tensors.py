@@ -13,6 +13,7 @@ import torch
 from ..dtypes import DType
 from ..eager import NDArray
 from ..errors import DTypeError, OpError
+from ..rules import as_list
 from .call import Call
 
 with suppress(ImportError):
@@ -97,7 +98,7 @@ class _ReadOnly(torch.overrides.TorchFunctionMode):
         trailing = name.endswith("_") and not name.endswith(("__", "requires_grad_"))
         inplace = trailing or name in self._WRITERS or kwargs.get("inplace")
         written = args[0] if inplace and args else kwargs.get("out")
-        for tensor in written if isinstance(written, tuple | list) else [written]:
+        for tensor in as_list(written):
             if isinstance(tensor, torch.Tensor) and shares_memory(tensor, self._tensors):
                 raise OpError(f"its kernel calls {name} on an input, but inputs are read-only")
         return func(*args, **kwargs)
