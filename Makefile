@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint ops bench clean
+.PHONY: run test sanitize lint ops bench clean
 
 run: .venv/.base
 	$(BIN)/opdsl build
@@ -12,6 +12,12 @@ run: .venv/.base
 
 test: .venv/.dev
 	$(BIN)/pytest -q -rs -n auto --dist loadfile
+
+# Python itself is not instrumented, so the sanitizers' library must be loaded before it.
+SANITIZE := -g -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: .venv/.dev
+	CFLAGS="$(SANITIZE) -Wall -Wextra -Werror" LDFLAGS="$(SANITIZE)" ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD=$$(cc -print-file-name=libasan.so) $(BIN)/pytest -q -s tests/runtime/native/test_glue.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check

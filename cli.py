@@ -132,11 +132,14 @@ def check(specs: tuple[Path, ...], format: str, **choices: Any) -> None:
     """Report every mistake in the specs, and write nothing."""
     from .dsl.build import passes
     from .dsl.diagnostics import counted
+    from .dsl.native_build import compile_kernels
     from .dsl.site.check import check_doc_text
 
     settings = Settings.find(specs, **choices)
     loaded = _load(settings)
     found = list(loaded.diagnostics)
+    if loaded.registry is not None:
+        found += compile_kernels(loaded.registry).diagnostics
     if loaded.registry is not None and settings.docs:
         found += check_doc_text(loaded.registry, settings.package)
     if format == "json":
@@ -156,9 +159,14 @@ def check(specs: tuple[Path, ...], format: str, **choices: Any) -> None:
 def test(specs: tuple[Path, ...], keyword: str | None, backends: tuple[str, ...]) -> None:
     """Run the conformance tests that follow from the declarations."""
     from .conformance.runner import run
+    from .dsl.native_build import compile_kernels
 
     settings = Settings.find(specs)
-    loaded, _ = _load_or_exit(settings)
+    loaded, registry = _load_or_exit(settings)
+    compiled = compile_kernels(registry)
+    if compiled.folder and compiled.binary is None:
+        _report(loaded, compiled.diagnostics, sys.stderr)
+        sys.exit(1)
     if not run(loaded, settings.package, keyword=keyword, backends=backends, echo=click.echo):
         sys.exit(1)
 

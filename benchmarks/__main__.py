@@ -5,7 +5,7 @@ import platform
 import sys
 
 # Builds come first: a child's peak memory counts its parent's, which torch and JAX would swell.
-SUITES = ("builds", "calls", "compiled", "fusion")
+SUITES = ("builds", "calls", "compiled", "frameworks", "fusion", "indexing", "native", "on_jax")
 
 
 def main(names: list[str]) -> None:

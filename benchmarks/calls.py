@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,16 +15,12 @@ import torch
 
 from opdsl import ops
 from opdsl import runtime as rt
-from opdsl.dsl.build import build
-from opdsl.dsl.settings import Settings
 
-from .harness import Contenders, Row, best_times, check_equal, peak_bytes, relative
-from .libraries import ROW_SCALE
+from .harness import SHORT_ROUNDS, Contenders, Row, best_times, check_equal, peak_bytes, relative
+from .libraries import ROW_SCALE, built
 
 X, W, B = np.random.default_rng(0).uniform(0.1, 0.5, (3, 8)).astype(np.float32)
 LINKS = 50
-# A short round is more likely to pass with no interruption.
-_SHORT_ROUNDS: dict[str, Any] = {"repeats": 100, "seconds": 0.004}
 
 
 def rows() -> Iterator[Row]:
@@ -35,11 +29,13 @@ def rows() -> Iterator[Row]:
     yield _recorded_add()
     yield _user_operator()
     yield _chain()
+    yield _chain_for_x()
+    yield _chain_jvp()
 
 
 def _row(work: str, unit: str, target: float, contenders: Contenders) -> Row:
     check_equal(contenders)
-    figures = relative(best_times(contenders, **_SHORT_ROUNDS), unit)
+    figures = relative(best_times(contenders, **SHORT_ROUNDS), unit)
     return Row(work, f"x {unit}", figures, target, peak_bytes=peak_bytes(contenders["opdsl"]))
 
 
@@ -78,9 +74,7 @@ def _user_operator() -> Row:
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder)
         (out / "scale.py").write_text(ROW_SCALE)
-        build(Settings((out / "scale.py",), out, "scaling", out / "scaling", docs=False))
-        sys.path.insert(0, folder)
-        row_scale = importlib.import_module("scaling").row_scale
+        row_scale = built(out / "scale.py", out, "scaling").row_scale
         row_scale(X, W)
     kernel = row_scale._operator.implementation.kernel("numpy").function
 
@@ -96,7 +90,7 @@ def _user_operator() -> Row:
     }
     check_equal(contenders)
     times = relative(
-        best_times({**contenders, "np.add": lambda: np.add(X, W)}, **_SHORT_ROUNDS), "np.add"
+        best_times({**contenders, "np.add": lambda: np.add(X, W)}, **SHORT_ROUNDS), "np.add"
     )
     added = {name: times[name] - times["kernel"] for name in ("opdsl", "custom_op")}
     peak = peak_bytes(contenders["opdsl"])
@@ -141,3 +135,59 @@ def _chain() -> Row:
         "autograd": lambda: by_autograd([X, W, B]),
     }
     return _row("value and gradient of 200 operators, eager", "hand-written NumPy", 5, contenders)
+
+
+def _chain_for_x() -> Row:
+    """The chain with `w` and `b` as plain arrays, which need no gradient."""
+
+    def by_hand() -> list[Any]:
+        x, tape = X, []
+        for _ in range(LINKS):
+            t = np.tanh(x * W + B)
+            tape.append(t)
+            x = x + t
+        dx = np.ones_like(X)
+        for t in reversed(tape):
+            dx = dx + dx * (1 - t * t) * W
+        return [x.sum(), dx]
+
+    def ours() -> list[Any]:
+        x = rt.Tensor(X, requires_grad=True)
+        value = ops.sum(chain(ops.tanh, x, W, B))
+        return [value, rt.grad(value, x)]
+
+    tw, tb = torch.tensor(W), torch.tensor(B)
+
+    def by_torch() -> list[Any]:
+        x = torch.tensor(X, requires_grad=True)
+        value = chain(torch.tanh, x, tw, tb).sum()
+        return [value, *torch.autograd.grad(value, x)]
+
+    by_autograd = autograd.value_and_grad(lambda x: anp.sum(chain(anp.tanh, x, W, B)))
+    contenders = {
+        "hand-written NumPy": by_hand,
+        "opdsl": ours,
+        "torch": by_torch,
+        "autograd": lambda: by_autograd(X),
+    }
+    work = "value and gradient for x alone of 200 operators, eager, w and b as NumPy arrays"
+    return _row(work, "hand-written NumPy", 5, contenders)
+
+
+def _chain_jvp() -> Row:
+    def total(*xs: Any) -> Any:
+        return ops.sum(chain(ops.tanh, *xs))
+
+    gradient = rt.GradOperation(total, ["*"], return_value=True)
+    primals, tangents = (X, W, B), (B, X, W)
+    contenders = {
+        "its gradient": lambda: gradient(*primals),
+        "opdsl": lambda: rt.jvp(total, primals, tangents),
+    }
+    expected = np.vdot(contenders["its gradient"]()[1:], tangents)
+    np.testing.assert_allclose(contenders["opdsl"]()[1], expected, rtol=1e-4)
+    figures = relative(best_times(contenders, **SHORT_ROUNDS), "its gradient")
+    peak = peak_bytes(contenders["opdsl"])
+    return Row(
+        "value and jvp of 200 operators, eager", "x its gradient", figures, 1, peak_bytes=peak
+    )

@@ -1,4 +1,4 @@
-"""Element-wise expressions on a million float32, fused."""
+"""Expressions on a million float32, fused."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ def rows() -> Iterator[Row]:
     yield _row("ten arithmetic operators", _arithmetic, [flat] * 3, 4.5)
     yield _row("tanh GELU", _gelu, [flat], 3)
     yield _row("row and column broadcast", _broadcast, [square, column, column, row, row], 6)
+    yield _row("x / (1 + exp(-x))", _silu, [flat])
+    yield _row("softmax over the rows of 1000 x 1000", _softmax, [square])
 
 
 def _arithmetic(xp: Any, x: Any, y: Any, z: Any) -> Any:
@@ -36,8 +38,20 @@ def _broadcast(xp: Any, x: Any, r: Any, c: Any, g: Any, b: Any) -> Any:
     return ((x - r) * c * g + b) * x + 1
 
 
+def _silu(xp: Any, x: Any) -> Any:
+    return x / (1 + xp.exp(-x))
+
+
+def _softmax(xp: Any, x: Any) -> Any:
+    weights = xp.exp(x - xp.max(x, axis=1, keepdims=True))
+    return weights / xp.sum(weights, axis=1, keepdims=True)
+
+
 def _row(
-    work: str, expression: Callable[..., Any], shapes: list[tuple[int, ...]], target: float
+    work: str,
+    expression: Callable[..., Any],
+    shapes: list[tuple[int, ...]],
+    target: float | None = None,
 ) -> Row:
     rng = np.random.default_rng(0)
     arrays = [rng.standard_normal(shape, np.float32) for shape in shapes]

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 Contenders = Mapping[str, Callable[[], Any]]
+# A short round is more likely to pass with no interruption.
+SHORT_ROUNDS: dict[str, Any] = {"repeats": 100, "seconds": 0.004}
 
 
 @dataclass(frozen=True)
@@ -23,22 +25,24 @@ class Row:
     work: str
     unit: str
     figures: Mapping[str, float]
-    target: float
+    target: float | None
     higher_is_better: bool = False
     peak_bytes: int | None = None
     notes: Mapping[str, str] = field(default_factory=dict)
 
-    @property
-    def met(self) -> bool:
+    def _verdict(self) -> str:
+        if self.target is None:
+            return "no target"
         ours = self.figures["opdsl"]
-        return ours >= self.target if self.higher_is_better else ours <= self.target
+        met = ours >= self.target if self.higher_is_better else ours <= self.target
+        sign = ">=" if self.higher_is_better else "<="
+        return f"target {sign} {self.target:g} | {'met' if met else 'MISSED'}"
 
     def __str__(self) -> str:
         peers = ", ".join(f"{k} {v:.3g}" for k, v in self.figures.items() if k != "opdsl")
         details = [
             f"opdsl {self.figures['opdsl']:.3g} {self.unit}",
-            f"target {'>=' if self.higher_is_better else '<='} {self.target:g}",
-            "met" if self.met else "MISSED",
+            self._verdict(),
             *([peers] if peers else []),
             *([] if self.peak_bytes is None else [f"peak {self.peak_bytes / 1024:,.1f} KiB"]),
             *(f"{name} {value}" for name, value in self.notes.items()),

@@ -1,6 +1,12 @@
 """Specs to measure."""
 
+import importlib
+import sys
 from pathlib import Path
+from types import ModuleType
+
+from opdsl.dsl.build import build
+from opdsl.dsl.settings import Settings
 
 ROW_SCALE = """
 from typing import Literal
@@ -51,3 +57,11 @@ def write_library(folder: Path, operators: int) -> Path:
         text = f'"""Blends from {start}"""\n' + "".join(_OPERATOR.format(n=n) for n in numbers)
         (folder / f"blends_{start}.py").write_text(text)
     return folder
+
+
+def built(spec: Path, out: Path, package: str) -> ModuleType:
+    """Build a spec into `out`, and import its package."""
+    result = build(Settings((spec,), out, package, out / package, docs=False))
+    assert result.ok, result.diagnostics
+    sys.path.insert(0, str(out))
+    return importlib.import_module(package)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.eager import NDArray
+from ..runtime.core.dtypes import NDArray
 
 _LONGEST_SOURCE = 600
 
@@ -48,6 +48,10 @@ class Case:
         """For each array, the position of the input that holds it."""
         pairs = ((i, leaf) for i, value in enumerate(self.inputs) for leaf in leaves(value))
         return [position for position, leaf in pairs if isinstance(leaf, np.ndarray)]
+
+    @property
+    def is_complex(self) -> bool:
+        return any(array.dtype.kind == "c" for array in self.arrays)
 
     def with_arrays(self, arrays: Iterable[Any]) -> Case:
         return replace(self, inputs=_substitute(self.inputs, iter(arrays)))

@@ -98,9 +98,12 @@ class Run:
             return
         survey = self.library.survey(self.op)
         # A kernel that writes to an input crashes under the runtime's guard.
-        for case in survey.valid if self.kind in (RULES, INPUTS) else survey.working:
-            if case.tier > self.kind.depth and (self.passed or self._reasons(Skip)):
-                break
+        cases = survey.valid if self.kind in (RULES, INPUTS) else survey.working
+        wanted = next((c for c in cases if c.is_complex and self.kind.differentiates), None)
+        for case in cases:
+            settled = self.passed or self._reasons(Skip)
+            if case.tier > self.kind.depth and settled and case is not wanted:
+                continue
             self.case = case
             self._try(subject, case)
         if self.kind is RULES:

@@ -1,26 +1,28 @@
-"""opdsl's own gradients for a case, which finite differences and the frameworks are set against."""
+"""opdsl's own derivatives for a case, to set finite differences and the frameworks against.
+
+Complex values count as pairs of reals, which is PyTorch's convention for gradients.
+"""
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..dsl import model
-from ..runtime import GradError, NoKernelError, Tensor, grad
-from ..runtime.eager import NDArray
-from ..runtime.utility import virtual_loss
+from ..runtime import GradError, NoKernelError, Tensor, grad, jvp
+from ..runtime.core.dtypes import NDArray
+from ..runtime.errors import ComplexGradientError, NoFormulaError, NoForwardError
+from ..runtime.utility.gradients import virtual_loss
 from .case import Case
 from .subject import Subject
 from .verdicts import Inapplicable, Skip
 
 Function: TypeAlias = Callable[[Sequence[Any]], list[Any]]
-
-_MISSING_FORMULA = re.compile(r"(\w+): has no gradient formula")
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,24 @@ class Derivative:
             raise Skip("; ".join(reasons), partial=bool(self.positions))
 
 
+@dataclass(frozen=True)
+class Forward:
+    """The results' tangents `pushed`, for the `tangents` of the arrays, by position.
+
+    `derivative` has the weights, and says which arrays have forward mode. It has no gradients.
+    """
+
+    derivative: Derivative
+    tangents: dict[int, NDArray]
+    pushed: list[NDArray]
+
+
+def inner(left: Sequence[NDArray | None], right: Sequence[NDArray]) -> float:
+    """The weighted sum of `right`, leaving out what has no weight in `left`."""
+    pairs = [(a, b) for a, b in zip(left, right, strict=True) if a is not None]
+    return sum(float(np.vdot(a[a != 0].astype(complex), b[a != 0]).real) for a, b in pairs)
+
+
 def weighted_gradients(
     results: Sequence[Any], weights: Sequence[NDArray | None], wrt: list[Any], **options: bool
 ) -> list[Any]:
@@ -59,8 +79,14 @@ def weighted_gradients(
 def seeded_like(arrays: Sequence[NDArray], seed: int) -> list[NDArray]:
     """Values of both signs, and none so small that it could hide a fault."""
     rng = np.random.default_rng(seed)
-    sizes = [rng.uniform(0.5, 1.5, a.shape) * rng.choice([-1, 1], a.shape) for a in arrays]
-    return [np.asarray(size, array.dtype) for size, array in zip(sizes, arrays, strict=True)]
+
+    def draw(like: NDArray) -> NDArray:
+        return np.asarray(rng.uniform(0.5, 1.5, like.shape) * rng.choice([-1, 1], like.shape))
+
+    return [
+        np.asarray(draw(a) + 1j * draw(a) if a.dtype.kind == "c" else draw(a), a.dtype)
+        for a in arrays
+    ]
 
 
 @functools.lru_cache(maxsize=256)
@@ -70,12 +96,42 @@ def first_derivative(subject: Subject, case: Case) -> Derivative:
         position
         for position, owner in enumerate(case.owners)
         for input in [subject.input_at(owner)]
-        if case.arrays[position].dtype.kind == "f"
+        if case.arrays[position].dtype.kind in "fc"
         and not (input.shape_only or input.name in excluded)
     ]
-    if not candidates or all(y.dtype.kind != "f" for y in subject.reference(case)):
+    if not candidates or all(y.dtype.kind not in "fc" for y in subject.reference(case)):
         raise Inapplicable("it has no differentiable input and result")
-    return _differentiate(functools.partial(subject.call, case), case.arrays, candidates, order=1)
+    first = _differentiate(functools.partial(subject.call, case), case.arrays, candidates, order=1)
+    if case.is_complex and case.incidental and not (first.positions or subject.op.complex_grad):
+        raise Inapplicable("it declares neither complex values nor their gradient")
+    return first
+
+
+@functools.lru_cache(maxsize=256)
+def forward_derivative(subject: Subject, case: Case) -> Forward:
+    first = first_derivative(subject, case)
+    seeded = seeded_like(case.arrays, 3)
+    tangents = {i: seeded[i] for i in sorted([*first.positions, *first.missing])}
+    missing = {}
+    try:
+        pushed = push(subject, case, tangents)
+    except (GradError, NoKernelError):
+        for position in list(tangents):
+            try:
+                push(subject, case, {position: tangents[position]})
+            except (GradError, NoKernelError) as error:
+                missing[position] = _why_missing(error)
+                del tangents[position]
+        pushed = push(subject, case, tangents) if tangents else []
+    derivative = replace(first, positions=list(tangents), gradients=[], missing=missing)
+    return Forward(derivative, tangents, pushed)
+
+
+def push(subject: Subject, case: Case, tangents: Mapping[int, NDArray]) -> list[NDArray]:
+    """The results' tangents. An array that is given none stays constant."""
+    arrays = as_tensors(case.arrays, ())
+    directions = [tangents.get(position) for position in range(len(arrays))]
+    return as_numpy(jvp(lambda *xs: subject.call(case, xs), arrays, directions)[1])
 
 
 def gradient_function(subject: Subject, case: Case, *, create_graph: bool) -> Function:
@@ -116,7 +172,7 @@ def _differentiate(
     weights = [
         np.where(np.isfinite(result), weight, 0).astype(result.dtype)
         # A gradient that has no history claims to be constant, and is held to that.
-        if result.dtype.kind == "f" and (order == 2 or getattr(output, "requires_grad", False))
+        if result.dtype.kind in "fc" and (order == 2 or getattr(output, "requires_grad", False))
         else None
         for output, result, weight in zip(
             outputs, results, seeded_like(results, order), strict=True
@@ -135,9 +191,9 @@ def _differentiate(
 
 def _why_missing(error: Exception) -> str:
     """The reason for a gradient that is not offered. One that is broken raises again."""
-    if match := _MISSING_FORMULA.search(str(error)):
-        return f"{match[1]} lacks a gradient formula"
-    if isinstance(error, NoKernelError) or "gradients of complex values" in str(error):
+    if isinstance(error, NoFormulaError):
+        return f"{error.args[-2]} lacks a gradient formula"  # the innermost operator named
+    if isinstance(error, NoKernelError | ComplexGradientError | NoForwardError):
         return str(error)
     raise error
 
@@ -145,14 +201,21 @@ def _why_missing(error: Exception) -> str:
 _SURROGATE = re.compile(r"surrogate|straight[- ]through", re.IGNORECASE)
 
 
-def surrogate_inputs(op: model.Operator, registry: model.Registry) -> set[str]:
-    """The inputs whose gradient is documented as not being the derivative.
+def _is_surrogate(formula: model.Formula) -> bool:
+    return bool(formula.note and _SURROGATE.search(formula.note.value))
+
+
+def surrogate_inputs(
+    op: model.Operator, registry: model.Registry, *, forward: bool = False
+) -> set[str]:
+    """The inputs whose gradient, or `forward` rule, is documented as not being the derivative.
 
     A raw operator says so in its description, or inherits it from an operator that it calls.
     """
+    if forward and op.jvp:
+        return {input.name for input in op.inputs if any(map(_is_surrogate, op.jvp))}
     if not op.raw:
-        noted = [f for f in op.formulas or () if f.note and _SURROGATE.search(f.note.value)]
-        return {name for formula in noted for name in formula.inputs}
+        return {name for f in op.formulas or () if _is_surrogate(f) for name in f.inputs}
     reached, pending = {op.name}, [op]
     while pending:
         each = pending.pop()
@@ -162,7 +225,7 @@ def surrogate_inputs(op: model.Operator, registry: model.Registry) -> set[str]:
         if (
             described
             or "set_grad" in reached
-            or (not each.raw and surrogate_inputs(each, registry))
+            or (not each.raw and surrogate_inputs(each, registry, forward=forward))
         ):
             return {input.name for input in op.inputs}
         pending += [registry.ops[name] for name in called if name in registry.ops]

@@ -1,4 +1,4 @@
-"""Gradients against finite differences.
+"""Gradients and forward mode against finite differences.
 
 Each difference comes with a bound on its own error, which is large at a kink, a jump or a pole.
 A gradient is wrong only where two step sizes agree with each other and not with it.
@@ -7,13 +7,14 @@ A gradient is wrong only where two step sizes agree with each other and not with
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime.eager import NDArray
+from ..runtime.core.dtypes import NDArray
 from . import derivatives
 from .case import Case
 from .derivatives import Derivative, Function, as_numpy, as_tensors
@@ -33,7 +34,20 @@ _PRECISIONS = {
 }
 # A difference confirms a gradient only if it could have shown an error of 1%.
 _SHARP = 2e-3
-_ELEMENTS = {"gradient": 64, "second derivative": 8}
+# How many elements are tried before a case is called inconclusive.
+_FEWEST_TRIES = 8
+
+
+class _Claim(NamedTuple):
+    """What a rule says of the weighted sum of the results, to be tried at so many `elements`.
+
+    `slope` takes an array's position, an index into it, and a direction: 1 or 1j.
+    """
+
+    name: str
+    elements: int
+    slope: Callable[[int, tuple[int, ...], complex], float]
+    surrogates: set[str]
 
 
 class _Estimate(NamedTuple):
@@ -46,7 +60,8 @@ def first_order(subject: Subject, case: Case) -> None:
     """Tensors give the same results as arrays, and gradients that are their derivatives."""
     derivative = derivatives.first_derivative(subject, case)
     expect_same("on tensors", derivative.results, subject.reference(case), case.arrays)
-    _compare(subject, case, "gradient", derivative, functools.partial(subject.call, case))
+    claim = _reverse(subject, derivative, "gradient", 64)
+    _compare(subject, case, claim, derivative, functools.partial(subject.call, case))
 
 
 def second_order(subject: Subject, case: Case) -> None:
@@ -60,24 +75,75 @@ def second_order(subject: Subject, case: Case) -> None:
     def function(arrays: Iterable[NDArray]) -> list[NDArray]:
         return as_numpy(gradients(as_tensors(list(arrays), first.positions)))
 
-    _compare(subject, case, "second derivative", derivative, function)
+    claim = _reverse(subject, derivative, "second derivative", 8)
+    _compare(subject, case, claim, derivative, function)
+
+
+def forward_mode(subject: Subject, case: Case) -> None:
+    """Tangents are derivatives, for each element alone and for all inputs together."""
+    forward = derivatives.forward_derivative(subject, case)
+    derivative = forward.derivative
+
+    def slope(position: int, index: tuple[int, ...], direction: complex) -> float:
+        # Not 1, which would hide a rule that is not linear in the tangent.
+        tangent, size = np.zeros_like(case.arrays[position]), -2
+        tangent[index] = size * direction
+        pushed = derivatives.push(subject, case, {position: tangent})
+        # A tangent of zero gives NaN where another element's slope is infinite.
+        pushed = [np.where(np.isfinite(each), each, 0) for each in pushed]
+        return derivatives.inner(derivative.weights, pushed) / size
+
+    surrogates = derivatives.surrogate_inputs(subject.op, subject.registry, forward=True)
+    # A derived rule needs few elements, since it must also transpose the gradient.
+    claim = _Claim("forward derivative", 64 if subject.op.jvp else 2, slope, surrogates)
+    try:
+        _compare(subject, case, claim, derivative, functools.partial(subject.call, case))
+    except Skip:
+        _expect_transpose(subject, case, forward)
+        raise
+    _expect_transpose(subject, case, forward)
+
+
+def _expect_transpose(subject: Subject, case: Case, forward: derivatives.Forward) -> None:
+    op, first = subject.op, derivatives.first_derivative(subject, case)
+    if first.positions != list(forward.tangents) or not first.positions:
+        return
+    # Where two rules were written, they may differ at a kink, or one may be a surrogate.
+    noted = (derivatives.surrogate_inputs(op, subject.registry, forward=f) for f in (False, True))
+    if (op.jvp or not op.formulas) and (case.ties or any(noted)):
+        return
+    found = derivatives.inner(first.weights, forward.pushed)
+    wanted = derivatives.inner(list(forward.tangents.values()), first.gradients)
+    size = derivatives.inner(*[[np.abs(gradient) for gradient in first.gradients]] * 2) ** 0.5
+    precision = _PRECISIONS.get(coarsest([*first.arrays, *first.results]).bits)
+    if precision and first.finite and abs(found - wanted) > precision.tolerance * (size + 1):
+        raise Failure(
+            "forward mode and the gradient disagree when all elements move:\n"
+            f"for a weighted sum of the results they give {found:.6g} and {wanted:.6g}"
+        )
+
+
+def _reverse(subject: Subject, derivative: Derivative, name: str, elements: int) -> _Claim:
+    gradients = dict(zip(derivative.positions, derivative.gradients, strict=True))
+
+    def slope(position: int, index: tuple[int, ...], direction: complex) -> float:
+        value = complex(gradients[position][index])
+        return value.imag if direction.imag else value.real
+
+    return _Claim(name, elements, slope, derivatives.surrogate_inputs(subject.op, subject.registry))
 
 
 def _compare(
-    subject: Subject, case: Case, what: str, derivative: Derivative, function: Function
+    subject: Subject, case: Case, claim: _Claim, derivative: Derivative, function: Function
 ) -> None:
-    surrogates = derivatives.surrogate_inputs(subject.op, subject.registry)
+    surrogates = claim.surrogates
     names = {i: subject.input_at(case.owners[i]).name for i in derivative.positions}
-    unsettled = []
-    for position, gradient in zip(derivative.positions, derivative.gradients, strict=True):
-        name = names[position]
-        if name not in surrogates and (
-            case.ties
-            or not _confirm(
-                f"the {what} for {name}", derivative, function, position, gradient, _ELEMENTS[what]
-            )
-        ):
-            unsettled.append(name)
+    unsettled = [
+        name
+        for position, name in names.items()
+        if name not in surrogates
+        and (case.ties or not _confirm(claim, name, derivative, function, position))
+    ]
     if unsettled:
         problem = f"finite differences for {', '.join(unsettled)} settle nowhere"
         raise Inconclusive(f"{problem}; give it a `domain` in which it is finite and smooth")
@@ -88,14 +154,9 @@ def _compare(
 
 
 def _confirm(
-    what: str,
-    derivative: Derivative,
-    function: Function,
-    position: int,
-    gradient: NDArray,
-    count: int,
+    claim: _Claim, name: str, derivative: Derivative, function: Function, position: int
 ) -> bool:
-    """Whether finite differences bear out some elements of the gradient. Fails on a wrong one."""
+    """Whether finite differences bear out the claim at some elements. Fails on a wrong one."""
     info = coarsest([*derivative.arrays, *derivative.results])
     weighed = any(weight is not None and weight.any() for weight in derivative.weights)
     if info.bits not in _PRECISIONS or not weighed:
@@ -105,19 +166,27 @@ def _confirm(
     sizes = np.abs(array[np.isfinite(array)])
     typical = float(np.median(sizes)) if sizes.any() else 1.0
     confirmed = False
-    for flat in np.random.default_rng(0).permutation(array.size)[:count]:
+    directions = (1, 1j) if array.dtype.kind == "c" else (1,)
+    moves = itertools.product(np.random.default_rng(0).permutation(array.size), directions)
+    for tried, (flat, direction) in enumerate(moves):
+        if tried >= claim.elements and (confirmed or tried >= _FEWEST_TRIES):
+            break
         index = tuple(map(int, np.unravel_index(flat, array.shape)))
-        value, exact = float(array[index]), float(gradient[index])
+        value, exact = array[index].item(), claim.slope(position, index, direction)
         # Zero times a result that is not finite spreads NaN through a gradient that is right.
-        if not math.isfinite(value) or not (math.isfinite(exact) or derivative.finite):
+        if not np.isfinite(value) or not (math.isfinite(exact) or derivative.finite):
             continue
         scale = 2.0 ** math.frexp(max(abs(value), typical / 2) or 1.0)[1] / 2
-        estimates = (probe.estimate(index, scale * step, float(info.eps)) for step in steps)
+        estimates = (
+            probe.estimate(index, direction * scale * step, float(info.eps)) for step in steps
+        )
         verdict = _judge(exact, estimates, tolerance)
         if isinstance(verdict, _Estimate):
             hint = "" if verdict.slope else _FLAT_HINT
+            part = " along the imaginary axis" if direction.imag else ""
             raise Failure(
-                f"{what} is wrong at index {index}, where the input is {value:.6g}:\n"
+                f"the {claim.name} for {name} is wrong{part} at index {index}, "
+                f"where the input is {value:.6g}:\n"
                 f"for a weighted sum of the results it is {exact:.6g}, "
                 f"but finite differences give {verdict.slope:.6g}{hint}"
             )
@@ -158,16 +227,25 @@ class _Probe:
         self.arrays = derivative.arrays
         self.position = position
         self.shapes = [result.shape for result in derivative.results]
-        self.kept = [i for i, weight in enumerate(derivative.weights) if weight is not None]
+        self.kept = {
+            i: weight.dtype.kind == "c"
+            for i, weight in enumerate(derivative.weights)
+            if weight is not None
+        }
         weights = self.flatten(derivative.weights)
         self.counted = weights != 0
         self.weights = weights[self.counted]
         self.centre = self.flatten(derivative.results)[self.counted]
 
     def flatten(self, arrays: list[Any]) -> NDArray:
-        return np.concatenate([arrays[i] for i in self.kept], axis=None, dtype=float)
+        """Each complex value becomes two reals."""
+        parts = [
+            [arrays[i].real, arrays[i].imag] if is_complex else arrays[i]
+            for i, is_complex in self.kept.items()
+        ]
+        return np.concatenate(parts, axis=None, dtype=float)
 
-    def change(self, index: tuple[int, ...], offset: float) -> NDArray:
+    def change(self, index: tuple[int, ...], offset: complex) -> NDArray:
         arrays = [array.copy() for array in self.arrays]
         arrays[self.position][index] += offset
         try:
@@ -178,8 +256,9 @@ class _Probe:
             return np.full(self.centre.shape, np.nan)
         return self.flatten(results)[self.counted] - self.centre  # type: ignore[no-any-return]
 
-    def estimate(self, index: tuple[int, ...], step: float, eps: float) -> _Estimate:
-        changes = np.array([self.change(index, times * step) for times in (1, -1, 2, -2)])
+    def estimate(self, index: tuple[int, ...], move: complex, eps: float) -> _Estimate:
+        step = abs(move)
+        changes = np.array([self.change(index, times * move) for times in (1, -1, 2, -2)])
         up, down, far_up, far_down = (changes @ self.weights).tolist()
         near, far = (up - down) / (2 * step), (far_up - far_down) / (4 * step)
         # Central differences agree on a kink itself. What is left of the even part shows it.

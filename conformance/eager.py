@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import doctest
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ..dsl import model
-from ..runtime.dtypes import can_store
-from ..runtime.eager import NDArray
-from ..runtime.shapes import ArrayType, may_equal
+from ..runtime.core.dtypes import NDArray, can_store
+from ..runtime.core.shapes import ArrayType, may_equal
 from .case import Case
 from .subject import Subject, arrays_in
 from .verdicts import Failure, Inapplicable, Inconclusive, Skip, expect_same, explain
@@ -52,7 +52,7 @@ def rules(subject: Subject, case: Case) -> None:
         expect_same("a second call, with no side_effect", subject.call(case), results, case.arrays)
 
 
-def expect_types(source: str, types: list[ArrayType], results: list[NDArray]) -> None:
+def expect_types(source: str, types: Sequence[ArrayType], results: list[NDArray]) -> None:
     real = [ArrayType(result.shape, result.dtype) for result in results]
     if len(types) != len(real) or not all(
         may_equal(a.shape, b.shape) and a.dtype == b.dtype for a, b in zip(types, real, strict=True)
@@ -178,7 +178,7 @@ def variants(subject: Subject, case: Case) -> None:
             write("out= one of the inputs", call, [call.arrays[position]])
     if "inplace" in op.variants and case.owners[:1] == [0] and fits(case.arrays[0]):
         call, name = case.copy(), op.function_names[1]
-        returned = getattr(subject.package, name)(*call.inputs, **call.fields)
+        returned = attrgetter(name)(subject.package)(*call.inputs, **call.fields)
         expect_written(name, returned, call.arrays[:1])
     elif "out" not in op.variants:
         raise Inconclusive("no result fits in the first input")
@@ -188,7 +188,8 @@ def examples(subject: Subject) -> None:
     """The examples print what they say."""
     op, package = subject.op, subject.package
     assert op.examples is not None
-    names = [name for each in subject.registry.ops.values() for name in each.function_names]
+    declared = subject.registry.ops.values()
+    names = [each.submodule or name for each in declared for name in each.function_names]
     scope = {"np": np, **{name: getattr(package, name) for name in (*names, "params")}}
     at = op.examples.location
     test = doctest.DocTestParser().get_doctest(

@@ -5,19 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..runtime import OpError
-from ..runtime.eager import NDArray
+from ..runtime.core.dtypes import NDArray
 from . import derivatives
 from .case import Case
 from .derivatives import Derivative
 from .graphs import why_shapeless
 from .subject import Subject
-from .verdicts import Failure, Inapplicable, Inconclusive, Skip, coarsest, expect_same
+from .verdicts import Failure, Inapplicable, Inconclusive, Skip, coarsest, expect_same, explain
 
 
 class Checks(ABC):
@@ -42,11 +41,8 @@ class Checks(ABC):
 
     def excuse(self, name: str, error: Exception) -> str | None:
         """Why the declaration, or the framework itself, allows this error."""
-        if self.subject.utility:
-            try:
-                self.call(*self.inputs())
-            except OpError:
-                return "a utility operator may refuse a framework"
+        if self.subject.utility and (self.subject.op.name, name) == ("timestamp", "compile"):
+            return "torch.compile makes a tensor of the array that it writes to"
         return why_shapeless(self.subject, self.case) if self.needs_shapes(name) else None
 
     def needs_shapes(self, name: str) -> bool:
@@ -66,12 +62,15 @@ class Checks(ABC):
     def call(self, *arrays: Any) -> list[Any]:
         return self.subject.call(self.case, arrays)
 
-    def expect(self, what: str, results: Sequence[Any]) -> None:
-        # Where no rule sets the dtype, a framework may promote integers in its own way.
+    @property
+    def is_ruled(self) -> bool:
+        """Where no rule sets the dtype, a framework may promote integers in its own way."""
         op, arrays = self.subject.op, self.case.arrays
-        ruled = op.shape or op.out_dtype or all(array.dtype.kind in "fc" for array in arrays)
-        found = [self.lower(result) for result in results]
-        expect_same(f"{what} against NumPy", found, self.expected, arrays, dtypes=bool(ruled))
+        return bool(op.shape or op.out_dtype or all(array.dtype.kind in "fc" for array in arrays))
+
+    def expect(self, what: str, results: Sequence[Any]) -> None:
+        found, arrays = [self.lower(result) for result in results], self.case.arrays
+        expect_same(f"{what} against NumPy", found, self.expected, arrays, dtypes=self.is_ruled)
 
 
 class Transforms(Checks):
@@ -102,31 +101,42 @@ class Transforms(Checks):
         self.expect_refusals(second, inner)
 
     def forward_mode(self) -> None:
-        """It may raise. Otherwise it is the transpose of the gradient."""
-        first, inputs = self.first(), self.inputs()
-        if not first.positions:
-            raise Inapplicable("it has no gradient")
-        if not first.finite or not all(map(_finite, first.gradients)):
-            raise Inconclusive("it has no finite gradient")
-        tangents = derivatives.seeded_like(first.gradients, 3)
-        kept = [i for i, weight in enumerate(first.weights) if weight is not None]
+        self.first()
+        forward = derivatives.forward_derivative(self.subject, self.case)
+        derivative = forward.derivative
+        kept = [i for i, weight in enumerate(derivative.weights) if weight is not None]
+        if forward.tangents:
+            found = self.push(forward.tangents, kept)
+            wanted = [forward.pushed[i] for i in kept]
+            if not derivative.finite or not all(np.isfinite(y).all() for y in wanted):
+                found, wanted = _where_finite(found, wanted)
+            given = [*derivative.arrays, *self.expected]
+            expect_same("forward mode against opdsl's own", found, wanted, given)
+        for position in derivative.missing:
+            with self.refused(position):
+                self.push({position: self.case.arrays[position]}, kept)
+        derivative.report_missing()
+
+    def push(self, tangents: Mapping[int, NDArray], kept: Sequence[int]) -> list[NDArray]:
+        """The tangents of the results that are `kept`."""
+        op, inputs = self.subject.op, self.inputs()
 
         def function(*moved: Any) -> list[Any]:
-            given = dict(zip(first.positions, moved, strict=True))
+            given = dict(zip(tangents, moved, strict=True))
             results = self.call(*(given.get(i, array) for i, array in enumerate(inputs)))
             return [results[i] for i in kept]
 
-        primals = tuple(inputs[position] for position in first.positions)
+        primals = tuple(inputs[position] for position in tangents)
         jvp = self.stage(functools.partial(self.transforms.jvp, function))
         try:
-            _, pushed = jvp(primals, tuple(map(self.lift, tangents)))
-        except Exception:
-            self.stage(self.call)(*inputs)  # it is forward mode that may raise, not the call
-            return
-        found = _inner([first.weights[i] for i in kept], [*map(self.lower, pushed)])
-        wanted = _inner(first.gradients, tangents)
-        what = "forward mode neither raises nor agrees with the gradient"
-        expect_same(what, [found], [wanted], [*first.arrays, *first.results])
+            _, pushed = jvp(primals, tuple(map(self.lift, tangents.values())))
+        except Exception as error:
+            if op.formulas or op.jvp:
+                raise
+            # With no formula the framework differentiates the kernel, as far as it can.
+            self.stage(self.call)(*inputs)
+            raise Skip(f"the framework refuses its forward mode ({explain(error)})") from error
+        return [self.lower(each) for each in pushed]
 
     def vmap(self) -> None:
         """Over all inputs, over each alone, and of the gradient."""
@@ -182,7 +192,7 @@ class Transforms(Checks):
 
     def loss(self, results: Sequence[Any], derivative: Derivative) -> Any:
         pairs = zip(results, derivative.weights, strict=True)
-        return sum((y * self.lift(weight)).sum() for y, weight in pairs if weight is not None)
+        return sum((y * self.lift(w.conj())).real.sum() for y, w in pairs if w is not None)
 
     def gradient(
         self, function: Callable[..., Any], derivative: Derivative, positions: Sequence[int] = ()
@@ -196,12 +206,7 @@ class Transforms(Checks):
     ) -> None:
         found, wanted = [self.lower(gradient) for gradient in gradients], derivative.gradients
         if not all(each.finite for each in (derivative, *lower_orders)):
-            # How far NaN spreads from a result that is not finite is not part of a gradient.
-            masks = [np.isfinite(a) & np.isfinite(b) for a, b in zip(found, wanted, strict=True)]
-            found, wanted = (
-                [np.where(m, g, 0) for m, g in zip(masks, gs, strict=True)]
-                for gs in (found, wanted)
-            )
+            found, wanted = _where_finite(found, wanted)
         given = [*derivative.arrays, *self.expected]
         expect_same(f"{what} against opdsl's own gradient", found, wanted, given)
 
@@ -221,12 +226,10 @@ class Transforms(Checks):
         # Through a portable kernel a framework may well differentiate what opdsl cannot.
         if self.subject.op.formulas is not None:
             name = self.subject.input_at(self.case.owners[position]).name
-            raise Failure(f"a formula is missing for {name}, yet its gradient did not raise")
+            raise Failure(f"a formula is missing for {name}, yet its derivative did not raise")
 
 
-def _finite(array: NDArray) -> bool:
-    return bool(np.isfinite(array).all())
-
-
-def _inner(left: Sequence[Any], right: Sequence[Any]) -> NDArray:
-    return np.asarray(sum(np.sum(a * b, dtype=float) for a, b in zip(left, right, strict=True)))
+def _where_finite(*sides: list[NDArray]) -> list[list[NDArray]]:
+    """How far NaN spreads from a value that is not finite is not part of a derivative."""
+    masks = [np.isfinite(a) & np.isfinite(b) for a, b in zip(*sides, strict=True)]
+    return [[np.where(m, x, 0) for m, x in zip(masks, side, strict=True)] for side in sides]

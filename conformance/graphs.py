@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..runtime import Graph, ShapeError, Var, dispatch
-from ..runtime.shapes import is_static
+from ..runtime import Graph, ShapeError, Var
+from ..runtime.core.backends import type_of
+from ..runtime.core.shapes import is_static
+from ..runtime.errors import NoShapeRuleError, UnknownSizeError
 from . import derivatives
 from .case import Case
 from .eager import expect_types
@@ -23,7 +25,7 @@ def inference(subject: Subject, case: Case) -> None:
     for known, sizes in _SIZES.items():
         with _within_limits(known):
             _, _, outputs = _trace(subject, case, known=known)
-        expect_types(f"a graph with {sizes} sizes", [*map(dispatch.type_of, outputs)], results)
+        expect_types(f"a graph with {sizes} sizes", [*map(type_of, outputs)], results)
 
 
 def compiled(subject: Subject, case: Case) -> None:
@@ -81,10 +83,10 @@ def _within_limits(known: bool) -> Iterator[None]:
     try:
         yield
     except ShapeError as error:
-        if "declares no shape" in str(error):
+        if isinstance(error, NoShapeRuleError):
             raise Skip("a kernel with no shape rule runs only eagerly") from error
         if not known:
             raise Skip("it needs to know the sizes of its inputs", partial=True) from error
-        if "not known" in str(error):
+        if isinstance(error, UnknownSizeError):
             raise Skip("it needs a size that depends on the data") from error
         raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..dsl import model
 from ..dsl.settings import SettingsError
@@ -17,12 +17,16 @@ BACKENDS = ("numpy", "torch", "jax", "dask")
 
 @dataclass(frozen=True)
 class Kind:
-    """One check. It tries the cases up to the tier `depth`, and further until one passes."""
+    """One check. It tries the cases up to the tier `depth`, and further until one passes.
+
+    One that `differentiates` also tries the first complex case, whatever its tier.
+    """
 
     name: str
     run: Callable[[Subject, Case], None]
     depth: Tier = Tier.REST
     applies: Callable[[model.Operator], object] = lambda op: True
+    differentiates: bool = False
 
     @property
     def column(self) -> str:
@@ -50,7 +54,8 @@ _NUMPY = (
     Kind("alias", eager.aliasing, applies=_has_kernel),
     Kind("layout", eager.layout),
     Kind("grad", differences.first_order),
-    Kind("grad2", differences.second_order, Tier.EDGE),
+    Kind("grad2", differences.second_order, Tier.EDGE, differentiates=True),
+    Kind("jvp", differences.forward_mode),
     Kind("variants", eager.variants, applies=lambda op: op.variants),
     Kind("compiled", graphs.compiled, Tier.EDGE),
     EXAMPLES,
@@ -63,8 +68,10 @@ def _on(backend: str, name: str, depth: Tier) -> Kind:
     def run(subject: Subject, case: Case) -> None:
         importlib.import_module(f".on_{backend}", __package__).CHECKS(subject, case).run(name)
 
-    return Kind(f"{backend}.{name}", run, depth, lambda op: op.inputs)
+    return Kind(f"{backend}.{name}", run, depth, lambda op: op.inputs, name in _DERIVATIVES)
 
+
+_DERIVATIVES = ("double_backward", "grad", "second_order", "forward_mode")
 
 # JAX compiles anew for each shape and dtype, so it gets fewer cases than PyTorch.
 _FRAMEWORKS = {
@@ -96,6 +103,8 @@ def kinds(backends: Sequence[str]) -> Iterator[Kind]:
     yield from _NUMPY
     for backend in backends:
         yield from (_on(backend, *check) for check in _FRAMEWORKS.get(backend, {}).items())
+        if backend == "torch":  # in a column of its own, which shows what can be deployed
+            yield replace(_on("onnx", "onnx", Tier.BASE), name="onnx")
 
 
 def installed(backend: str) -> bool:

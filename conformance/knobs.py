@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dsl import model
-from ..runtime.dtypes import is_accepted
+from ..runtime.core.dtypes import is_accepted
 from .case import Tier
 from .subject import Subject
 

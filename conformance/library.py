@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import importlib
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,8 +15,9 @@ from typing import Any
 from ..dsl import evaluate, model, writer
 from ..dsl.build import temporary_package
 from ..dsl.diagnostics import suggest
+from ..dsl.emit.package import package_files
 from ..dsl.loader import Loaded, load
-from ..dsl.settings import SettingsError
+from ..dsl.settings import BUILTIN_PACKAGE, SettingsError
 from .subject import Subject
 from .survey import Samples, Survey, survey
 from .utility import UTILITY_SAMPLES
@@ -75,6 +77,9 @@ class Library:
 
     @functools.cached_property
     def _package(self) -> ModuleType:
+        # The runtime acts on the traits of its own operators only, and not on those of a copy.
+        if self.name == BUILTIN_PACKAGE and _is_installed(self.registry):
+            return importlib.import_module(BUILTIN_PACKAGE)
         return self._cleanup.enter_context(temporary_package(self.loaded, self.name))
 
     @functools.cached_property
@@ -91,3 +96,13 @@ class Library:
         if file not in self._callables:
             self._callables[file] = evaluate.callables(self._copies, file, module_prefix=prefix)
         return self._callables[file][op.samples.operator, op.samples.role]  # type: ignore[no-any-return]
+
+
+def _is_installed(registry: model.Registry) -> bool:
+    """Whether `opdsl.ops` is what building these specs would give."""
+    folder = Path(__file__).parents[1] / "ops"
+    return all(
+        (folder / name).is_file()
+        and (folder / name).read_bytes() == (text.encode() if isinstance(text, str) else text)
+        for name, text in package_files(registry).items()
+    )

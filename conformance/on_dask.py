@@ -12,7 +12,8 @@ import dask.array as da
 import numpy as np
 from dask.base import compute
 
-from ..runtime.eager import NDArray
+from ..runtime.core.dtypes import NDArray
+from ..runtime.errors import SideEffectError
 from .framework import Checks
 from .verdicts import Failure
 
@@ -21,7 +22,9 @@ _CHUNK = 2
 
 class DaskChecks(Checks):
     def excuse(self, name: str, error: Exception) -> str | None:
-        if self.subject.op.side_effect and "side effect" in str(error):
+        if (self.subject.op.side_effect or self.subject.utility) and isinstance(
+            error, SideEffectError
+        ):
             return "it has a side effect, which Dask cannot run exactly once"
         return super().excuse(name, error)
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..runtime import DTypeError
-from ..runtime.eager import NDArray
+from ..runtime.core.dtypes import NDArray
+from ..runtime.errors import UnacceptedDTypeError
 from .case import Tier
+from .derivatives import Derivative
 from .framework import Transforms
 from .graphs import why_shapeless
 from .verdicts import Failure, Skip, expect_same
@@ -46,9 +47,7 @@ class JaxChecks(Transforms):
         wanted = self.subject.call(self.case, [array.astype(old.dtype) for array, old in pairs])
         try:
             found = [self.lower(result) for result in self.stage(self.call)(*inputs)]
-        except DTypeError as error:
-            if "but must be" not in str(error):
-                raise
+        except UnacceptedDTypeError as error:
             raise Skip("it takes only 64-bit data, so it needs jax_enable_x64") from error
         wanted = [y.astype(jax.dtypes.canonicalize_dtype(y.dtype)) for y in wanted]
         expect_same("the result against NumPy", found, wanted, narrowed)
@@ -56,6 +55,13 @@ class JaxChecks(Transforms):
     def jit(self) -> None:
         function = jax.jit(self.call, compiler_options=_quick_options())
         self.expect("jit", function(*self.inputs()))
+
+    def gradient(
+        self, function: Callable[..., Any], derivative: Derivative, positions: Sequence[int] = ()
+    ) -> Callable[..., Sequence[Any]]:
+        """JAX's complex gradients are the conjugates of opdsl's own."""
+        gradient = super().gradient(function, derivative, positions)
+        return lambda *arrays: [each.conj() for each in gradient(*arrays)]
 
     def stage(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Without jit, JAX compiles each primitive by itself, which takes many times as long."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..runtime.eager import NDArray
+from ..runtime.core.dtypes import NDArray
+from ..runtime.errors import NoKernelError
 from . import derivatives
 from .case import Tier
 from .derivatives import Derivative
@@ -26,8 +26,11 @@ class TorchChecks(Transforms):
         dtypes = {array.dtype.name for array in (*self.case.arrays, *self.expected)}
         if dtypes & {"uint16", "uint32", "uint64"}:
             return "PyTorch lacks most operations on uint16, uint32 and uint64"
-        if lacking := re.search(r"not implemented for '(?!Float'|Double')(\w+)'", str(error)):
-            return f"PyTorch lacks an operation for its dtype {lacking[1]}"
+        # PyTorch has every operation for float32 and float64, so there the error is the kernel's.
+        others = sorted(dtypes - {"float32", "float64"})
+        lacking = isinstance(error, NotImplementedError) or "not support complex" in str(error)
+        if lacking and not isinstance(error, NoKernelError) and others:
+            return f"PyTorch lacks an operation for its dtype {' or '.join(others)}"
         return super().excuse(name, error)
 
     def lift(self, array: NDArray) -> torch.Tensor:
@@ -76,7 +79,7 @@ class TorchChecks(Transforms):
 
     def compile(self) -> None:
         torch.compiler.reset()
-        compiled = torch.compile(_Module(self), fullgraph=True, backend="aot_eager")
+        compiled = torch.compile(Model(self), fullgraph=True, backend="aot_eager")
         self.expect_with_gradient("torch.compile", lambda *xs: arrays_in(compiled(*xs)))
 
     def export(self) -> None:
@@ -103,7 +106,7 @@ class TorchChecks(Transforms):
         if key not in _last_export:
             _last_export.clear()
             inputs = self.tracked(self.inputs(), self.offered)
-            _last_export[key] = torch.export.export(_Module(self), tuple(inputs)).module()
+            _last_export[key] = torch.export.export(Model(self), tuple(inputs)).module()
         return _last_export[key]
 
     @cached_property
@@ -153,7 +156,7 @@ class TorchChecks(Transforms):
 _last_export: dict[object, torch.fx.GraphModule] = {}
 
 
-class _Module(torch.nn.Module):
+class Model(torch.nn.Module):
     """A user's model around the call, with none of the tester's code for PyTorch to trace."""
 
     def __init__(self, checks: TorchChecks) -> None:
@@ -184,7 +187,7 @@ class _Recorder(torch.fx.Interpreter):
         self.calls: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = []
 
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if getattr(target, "namespace", None) == "opdsl":
+        if getattr(target, "namespace", "aten") not in ("aten", "prims", "higher_order"):
             self.calls.append((target, args, kwargs))
         return super().call_function(target, args, kwargs)
 

@@ -13,6 +13,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -36,7 +37,7 @@ def main(request_file: Path) -> None:
     reported: set[str] = set()
     for job in request["jobs"]:
         try:
-            function = getattr(package, job["name"])  # importing its group is not its own time
+            function = attrgetter(job["name"])(package)  # importing its group is not its own time
             faulthandler.dump_traceback_later(request["seconds"], exit=True)
             answer = _sample(partial(function, **job["fields"]), job)
         except BaseException as error:  # a kernel may call `sys.exit`

@@ -10,8 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ..dsl import model
-from ..runtime.dtypes import DType, is_accepted
-from ..runtime.eager import NDArray
+from ..runtime.core.dtypes import DType, NDArray, is_accepted
 from .case import Case, Tier
 from .knobs import CORE, DATA, MEMBERS, MIX, SHAPES, Knob, Setting, dtype_groups
 from .subject import Subject

@@ -6,17 +6,23 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..dsl import model
-from ..runtime import dispatch, eager, rules
-from ..runtime.eager import NDArray
-from ..runtime.operator import Operator, operator_of
-from ..runtime.shapes import ArrayType
-from ..runtime.utility import BINDINGS
+from ..runtime import utility
+from ..runtime.core import dispatch
+from ..runtime.core.backends import is_array, types_of
+from ..runtime.core.call import resolve_cast
+from ..runtime.core.dtypes import NDArray
+from ..runtime.core.host import HOST
+from ..runtime.core.kernels import Native
+from ..runtime.core.ndarrays import xp
+from ..runtime.core.operator import Operator, operator_of
+from ..runtime.core.shapes import ArrayType
 from .case import Case, leaves
 from .verdicts import Inapplicable, Skip
 
@@ -26,7 +32,7 @@ class KernelCall(NamedTuple):
 
     operands: list[Any]
     fields: dict[str, Any]
-    expected: list[ArrayType] | None
+    expected: Sequence[ArrayType] | None
 
 
 @dataclass(eq=False)
@@ -38,7 +44,7 @@ class Subject:
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        return getattr(self.package, self.op.name)  # type: ignore[no-any-return]
+        return attrgetter(self.op.name)(self.package)  # type: ignore[no-any-return]
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -55,7 +61,7 @@ class Subject:
         """Whether it is one of the runtime's own, bound to the declaration or to its body."""
         op = self.op
         inputs = tuple(each.name for each in op.inputs)
-        return op.bound or bool(op.dialect and BINDINGS.get(op.name, [None])[0] == inputs)
+        return op.bound or bool(op.dialect and utility.inputs_of(op.name) == inputs)
 
     def input_at(self, position: int) -> model.Input:
         return self.op.inputs[min(position, len(self.op.inputs) - 1)]
@@ -90,15 +96,16 @@ class Subject:
         bound.apply_defaults()
         names = [*op.inputs, *(field.name for field in op.fields)]
         inputs, fields = op.parse([bound.arguments[name] for name in names])
-        operands = dispatch.prepare(op, eager.BACKEND, None, inputs)
-        expected = rules.result_types(op, dispatch.types_of(operands), fields)
-        return KernelCall(operands, fields, expected)
+        call, operands = dispatch.prepare(op, HOST, None, inputs, fields)
+        return KernelCall(operands, fields, call.result_types)
 
     def run_unguarded(self, operands: Sequence[Any], fields: dict[str, Any]) -> list[Any]:
         """Run the bare kernel. The runtime would refuse its writes and copy its aliases."""
         assert self.primitive is not None
         kernel = self.primitive.implementation.kernel("numpy")
-        namespace = {"xp": eager.xp} if kernel.portable else {}
+        if isinstance(kernel.function, Native):  # whose inputs are const, and outputs its own
+            return resolve_cast(self.primitive, types_of(operands), fields).run(operands)
+        namespace = {"xp": xp} if kernel.portable else {}
         return arrays_in(kernel.function(*operands, **fields, **namespace))
 
 
@@ -106,4 +113,4 @@ def arrays_in(returned: Any) -> list[Any]:
     found = (
         np.asarray(leaf) if isinstance(leaf, np.generic) else leaf for leaf in leaves(returned)
     )
-    return [leaf for leaf in found if dispatch.is_array(leaf)]
+    return [leaf for leaf in found if is_array(leaf)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,8 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..runtime.core.dtypes import is_accepted
 from ..runtime.errors import DTypeError, NoKernelError
 from .case import Case, Tier
+from .derivatives import seeded_like
 from .knobs import SHAPES, Knob, Setting, dtype_groups, knobs
 from .recipes import Recipe, cook
 from .subject import Subject
@@ -64,6 +67,9 @@ def survey(subject: Subject, samples: Samples | None) -> Survey:
         surveyor.explore()
     else:
         surveyor.follow(samples)
+    # An author's own complex samples say best what such data must be like.
+    if samples is None or not any(case.is_complex for case in surveyor.found.valid):
+        surveyor.add_complex()
     for cases in (surveyor.found.valid, surveyor.found.working):
         cases.sort(key=lambda case: case.tier)
     if op.side_effect:  # one case alone may well give the same twice by chance
@@ -120,6 +126,28 @@ class _Surveyor:
                 continue
         if setting.promised and (knob.kind == "field" or any(variants)):
             self.found.gaps.append(f"no sample fits {setting.label}")
+
+    def add_complex(self) -> None:
+        """Repeat the central calls with complex data, where that may have a gradient.
+
+        A formula can hold for complex values with one choice of a field and not with another.
+        """
+        op, cases = self.subject.op, list(self.found.working)
+        if not (
+            op.complex_grad
+            or op.raw
+            or op.bound
+            or (op.formulas is None and any(k.portable for k in op.kernels))
+        ):
+            return
+        covered = any(case.is_complex for case in cases)
+        for case in cases:
+            if case.tier > Tier.CHOICE or case.ties or (covered and case.tier is Tier.BASE):
+                continue
+            if twin := _with_imaginary_parts(self.subject, case):
+                tier = Tier.EDGE if case.tier is Tier.BASE else Tier.REST
+                with contextlib.suppress(_Refused):
+                    self.admit(replace(twin, tier=tier, incidental=not op.complex_grad), _REFUSALS)
 
     def explore(self) -> None:
         if blank := [knob.name for knob, settings in self.knobs.items() if not settings]:
@@ -250,6 +278,21 @@ def _as_inputs(inputs: Any) -> tuple[Any, ...]:
     if not isinstance(inputs, tuple | list):
         raise TypeError(f"the inputs must be a tuple or a list, got {type(inputs).__name__}")
     return tuple(np.asarray(x) if isinstance(x, np.generic) else x for x in inputs)
+
+
+def _with_imaginary_parts(subject: Subject, case: Case) -> Case | None:
+    """The parts are small beside the real ones, so that a matrix stays well conditioned."""
+    accepted = {name: each or ["any"] for names, each in dtype_groups(subject.op) for name in names}
+    arrays = case.arrays
+    for i, noise in enumerate(seeded_like(arrays, 4)):
+        dtype = np.promote_types(noise.dtype, "complex64") if noise.dtype.kind == "f" else None
+        if dtype is not None and is_accepted(
+            dtype, accepted.get(subject.input_at(case.owners[i]).name, [])
+        ):
+            size = np.abs(np.where(np.isfinite(arrays[i]), arrays[i], 0))
+            arrays[i] = np.asarray(arrays[i] + 0.25j * noise * size, dtype)
+    twin = case.with_arrays(arrays)
+    return twin if twin.is_complex and not case.is_complex else None
 
 
 def _with_setting(subject: Subject, case: Case, knob: Knob, setting: Setting) -> Case | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.eager import NDArray
+from ..runtime.core.dtypes import NDArray
 
 # By the size of a float in bytes. They leave room for another order of summation.
 _TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-9}

@@ -17,6 +17,7 @@ from .diagnostics import Diagnostic, Problem
 from .emit.package import package_files
 from .loader import Loaded, load
 from .model import Location
+from .native_build import compile_kernels
 from .settings import BUILTIN_PACKAGE, Settings
 
 # OUT may hold specs, and the usual manifest would make the search for them skip it.
@@ -91,12 +92,17 @@ def temporary_package(loaded: Loaded, package: str) -> Iterator[ModuleType]:
 def _write(
     loaded: Loaded,
     settings: Settings,
-    files: dict[str, str],
+    files: dict[str, str | bytes],
     data: dict[str, str],
     diagnostics: list[Diagnostic],
     progress: Callable[[str, int, int], None] | None,
 ) -> list[Path]:
-    """Stage the package, build the site, and commit the package only if the site was built."""
+    """Compile, stage the package and build the site. Commit only if all of that worked."""
+    assert loaded.registry is not None
+    compiled = compile_kernels(loaded.registry)
+    diagnostics += compiled.diagnostics
+    if not passes(diagnostics, strict=settings.strict):
+        return []
     updates = (
         writer.Update(settings.package_dir, files),
         writer.Update(settings.out, data, manifest=_OUT_MANIFEST),
@@ -108,9 +114,11 @@ def _write(
             diagnostics += build_site(loaded, settings, progress=progress)
         if not passes(diagnostics, strict=settings.strict):
             return []
+        changed = compiled.install(settings.package_dir)
         for update in updates:
             update.commit()
-    return [each.folder / name for each in updates for name in (*each.changed, *each.stale)]
+        compiled.remove_others(settings.package_dir)
+    return changed + [x.folder / name for x in updates for name in (*x.changed, *x.stale)]
 
 
 def _staleness(update: writer.Update) -> Iterator[Diagnostic]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,13 +11,15 @@ from types import ModuleType
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
+from ..common.builds import Build, build_of
+from ..common.locks import fork_safe_lock
 from . import evaluate
 
 _Callables: TypeAlias = dict[tuple[str, str], Callable[..., Any]]
 
-# By package and file. A spec runs once, however many modules and threads need it.
-_evaluated: WeakKeyDictionary[ModuleType, dict[str, _Callables]] = WeakKeyDictionary()
-_lock = threading.RLock()
+# By build and file. A spec runs once, however many modules and threads need it.
+_evaluated: WeakKeyDictionary[Build | ModuleType, dict[str, _Callables]] = WeakKeyDictionary()
+_lock = fork_safe_lock()
 
 
 class CarriedSpec:
@@ -29,7 +30,8 @@ class CarriedSpec:
         folder, _, self._file = path.partition("/")
         self._root = Path(os.path.abspath(module_file)).with_name(folder)
         self._prefix = f"{package}.{folder}"
-        self._evaluated = _evaluated.setdefault(sys.modules[package], {})
+        self._build = build_of(package)
+        self._evaluated = _evaluated.setdefault(self._build or sys.modules[package], {})
 
     def loader(self, operator: str, role: str) -> Callable[[], Callable[..., Any]]:
         """A function that gives the callable that `operator` declares in `role`."""
@@ -42,15 +44,19 @@ class CarriedSpec:
     def _find(self, operator: str, role: str) -> Callable[..., Any]:
         with _lock:
             if self._file not in self._evaluated:
-                found = evaluate.callables(self._root, self._file, module_prefix=self._prefix)
+                found = evaluate.callables(
+                    self._root, self._file, module_prefix=self._prefix, build=self._build
+                )
                 self._evaluated[self._file] = found
         if (operator, role) not in self._evaluated[self._file]:
             raise ImportError(
                 f"{operator}: {self._root / self._file} no longer declares its {role}. A spec must "
-                "declare the same each time it runs; after a new build, restart Python."
+                "declare the same each time it runs."
             )
         return self._evaluated[self._file][operator, role]
 
     def _import(self, target: str) -> Callable[..., Any]:
         with _lock:
-            return evaluate.imported(self._root, self._file, target, module_prefix=self._prefix)
+            return evaluate.imported(
+                self._root, self._file, target, module_prefix=self._prefix, build=self._build
+            )

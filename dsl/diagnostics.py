@@ -55,6 +55,13 @@ class Problem(StrEnum):
     STALE = "E603"
     SITE_FAILED = "E604"
 
+    NATIVE_DECLARATION = "E801"
+    NATIVE_SOURCE = "E802"
+    NO_COMPILER = "E803"
+    COMPILE_ERROR = "E804"
+    NATIVE_FUNCTION = "E805"
+    LINK_ERROR = "E806"
+
     PYTHON_WARNING = "W101"
     NOTHING_DECLARED = "W102"
     HIDDEN_FIELD = "W301"
@@ -62,6 +69,7 @@ class Problem(StrEnum):
     MARKUP = "W701"
     UNRESOLVED_REFERENCE = "W702"
     PLOT_FAILED = "W703"
+    COMPILE_WARNING = "W801"
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from .checks.c_values import RANGES
-from .checks.dtypes import KINDS
 from .checks.fields import convert, describe
 from .checks.structs import python_type
 from .diagnostics import listed
+from .dtype_names import expanded, takes_complex
 from .model import (
     Constant,
     Dialect,
@@ -24,6 +24,7 @@ from .model import (
     StructField,
     Type,
 )
+from .prototypes import native_functions
 
 # Whether it breaks callers, and what happened.
 _Changes: TypeAlias = Iterator[tuple[bool, str]]
@@ -104,6 +105,7 @@ def _compare_operators(
         yield True, f"output dtype changed from {_out_dtype(old)} to {_out_dtype(new)}"
     yield from _compare_shapes(old, new)
     yield from _compare_sets(_abilities(old, new), _abilities(new, old))
+    yield from _compare_natives(old, new)
     if old.view != new.view:
         yield True, f"the result {'now may share' if new.view else 'no longer shares'} memory"
     if old.side_effect != new.side_effect:
@@ -112,6 +114,16 @@ def _compare_operators(
         yield False, f"version changed from {old.version} to {new.version}"
     if new.deprecated and not old.deprecated:
         yield False, f"deprecated: {new.deprecated}"
+
+
+def _compare_natives(old: Operator, new: Operator) -> _Changes:
+    """Callers see no difference, but whoever installs the package needs these to build it."""
+    was, now = (list(native_functions(op)) for op in (old, new))
+    if bool(was) != bool(now):
+        yield False, f"the kernel is {'now' if now else 'no longer'} native"
+    before, after = ({name for each in side for name in each.libraries} for side in (was, now))
+    if after - before:
+        yield False, f"the kernel now links to {listed(sorted(after - before))}"
 
 
 def _compare_structs(old: Struct | None, new: Struct | None) -> _Changes:
@@ -178,9 +190,7 @@ def _compare_parameter(old: _Parameter, new: _Parameter) -> _Changes:
         narrowed = new.low > old.low or new.high < old.high
         how = f"from [{old.low}, {old.high}] to [{new.low}, {new.high}]"
         yield narrowed, f"range of {old} {_verb(narrowed)} {how}"
-    before, after = (
-        {name for kind in each.dtypes for name in KINDS.get(kind, [kind])} for each in (old, new)
-    )
+    before, after = (set(expanded(each.dtypes)) for each in (old, new))
     if before != after:
         how = f"from {listed(old.dtypes)} to {listed(new.dtypes)}"
         yield not before <= after, f"dtypes of {old} {_verb(not before <= after)} {how}"
@@ -315,7 +325,9 @@ def _outline(op: Operator, signature: Signature, inputs: int) -> tuple[set[int],
     core = re.sub(
         r"[^\W\d]\w*",
         lambda match: names.setdefault(match[0], f"#{len(names) - len(op.fields)}"),
-        "; ".join(", ".join(group.core) for group in groups),
+        "; ".join(
+            [*(", ".join(group.core) for group in groups), *map("<=".join, signature.bounds)]
+        ),
     )
     return {i for i, group in enumerate(groups) if group.leading}, core
 
@@ -330,4 +342,7 @@ def _abilities(op: Operator, other: Operator) -> list[str]:
     for each in op.inputs:
         if each.name in shared and (derived or each.name in covered):
             found.append(f"gradient for {each.name!r}")
-    return found
+    # A gradient that follows from other operators takes complex values, where formulas may not.
+    inherited = derived and (other.complex_grad or (other.formulas and takes_complex(other)))
+    found += ["complex gradient"] * bool(op.complex_grad or inherited)
+    return found + ["jvp"] * (op.jvp is not None)

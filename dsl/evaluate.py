@@ -21,32 +21,38 @@ from pathlib import Path, PurePosixPath
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ..common.files import on_disk
+from ..common.locks import fork_safe_lock
 from .vocabulary import WORDS, Call, declarations, python_name
 
 if TYPE_CHECKING:
     import ast
 
-_lock = threading.RLock()
+    from ..common.builds import Build
+
+_lock = fork_safe_lock()
 _carried: dict[tuple[Path, str], Evaluator] = {}
 
 
 def callables(
-    root: Path, file: str, *, module_prefix: str
+    root: Path, file: str, *, module_prefix: str, build: Build | None = None
 ) -> dict[tuple[str, str], Callable[..., Any]]:
     """The callables of the UTF-8 spec `root/file`, by operator and role."""
     return {
         (name, role): function
-        for declaration in _evaluator(root, module_prefix).run(file)
+        for declaration in _evaluator(root, module_prefix, build).run(file)
         if declaration.function != "pdef"
         for name in [python_name(declaration)]
         for role, function in _roles(declaration)
     }
 
 
-def imported(root: Path, file: str, target: str, *, module_prefix: str) -> Callable[..., Any]:
+def imported(
+    root: Path, file: str, target: str, *, module_prefix: str, build: Build | None = None
+) -> Callable[..., Any]:
     """Resolves "module:function", where the module may be a helper beside the spec `file`."""
     name, _, attribute = target.partition(":")
-    evaluator = _evaluator(root, module_prefix)
+    evaluator = _evaluator(root, module_prefix, build)
     folder = PurePosixPath(file).parent
     if evaluator.is_helper(folder, name):
         module: Any = evaluator.import_helper(folder, name.split("."))
@@ -71,12 +77,12 @@ def _roles(declaration: Call) -> Iterator[tuple[str, Callable[..., Any]]]:
             yield from ((role(keyword, key), item) for key, item in items if callable(item))
 
 
-def _evaluator(root: Path, prefix: str) -> Evaluator:
+def _evaluator(root: Path, prefix: str, build: Build | None) -> Evaluator:
     with _lock:
         evaluator = _carried.get((root, prefix))
         # A package that is imported anew may have been rebuilt, so its helpers are read again.
-        if evaluator is None or evaluator.package is not sys.modules.get(prefix.split(".")[0]):
-            evaluator = _carried[root, prefix] = Evaluator(root, prefix)
+        if evaluator is None or evaluator.build is not build:
+            evaluator = _carried[root, prefix] = Evaluator(root, prefix, build)
         return evaluator
 
 
@@ -84,14 +90,18 @@ class Evaluator:
     """Runs the files under `root`, as modules whose names start with `prefix`.
 
     Each module gets an `__import__` of its own, which looks for helpers beside its spec. That
-    keeps `sys.path` alone, and two folders' `_kernels` apart.
+    keeps `sys.path` alone, and two folders' `_kernels` apart. Given a `build` whose folder holds
+    `root`, only that build's files exist.
     """
 
-    def __init__(self, root: Path, prefix: str) -> None:
+    def __init__(self, root: Path, prefix: str, build: Build | None = None) -> None:
         self.root = root
         self.prefix = prefix
-        self.package = sys.modules.get(prefix.split(".")[0])
+        self.build = build
         self._helpers: dict[PurePosixPath, ModuleType] = {}
+        # Helpers that are still running. Only their thread sees them, so a child forked by another
+        # one runs them afresh.
+        self._thread = threading.local()
 
     def run(self, file: str) -> list[Call]:
         """Runs a spec and returns its declarations."""
@@ -110,13 +120,18 @@ class Evaluator:
         return declared
 
     def run_statements(self, module: ModuleType, file: str) -> None:
-        for code in _cached_code(self.root / file):
+        path = self.path(file)
+        source = self.build.read(f"{self.root.name}/{file}") if self.build else path.read_bytes()
+        for code in _cached_code(path, source):
             exec(code, vars(module))
+
+    def path(self, file: str | PurePosixPath) -> Path:
+        return self.root / on_disk(str(file))
 
     def find(self, path: PurePosixPath) -> PurePosixPath | None:
         """The file of the module at `path`, which has no suffix."""
         files = (path / "__init__.py", path.with_name(f"{path.name}.py"))
-        return next((file for file in files if (self.root / file).is_file()), None)
+        return next(filter(self._is_file, files), None)
 
     def is_helper(self, folder: PurePosixPath, name: str) -> bool:
         top = name.partition(".")[0]
@@ -127,26 +142,33 @@ class Evaluator:
         path = folder.joinpath(*parts)
         with _lock:
             parent = self.import_helper(folder, parts[:-1]) if len(parts) > 1 else None
-            if path in self._helpers:
-                return self._helpers[path]
+            running: dict[PurePosixPath, ModuleType] = vars(self._thread).setdefault("running", {})
+            if known := self._helpers.get(path) or running.get(path):
+                return known
             if parts and not self._exists(path):
                 name = ".".join(parts)
                 raise ModuleNotFoundError(f"No module named {name!r}", name=name)
             file = self.find(path) if parts else None
             module = self._module(path, file or path / "__init__.py", folder)
-            self._helpers[path] = module
+            running[path] = module
             try:
                 if file is not None:
                     self.execute(module, str(file))
-            except BaseException:
-                del self._helpers[path]
-                raise
+            finally:
+                del running[path]
             if parent is not None:
                 setattr(parent, path.name, module)
+            self._helpers[path] = module
             return module
 
+    def _is_file(self, file: PurePosixPath) -> bool:
+        if self.build:
+            return f"{self.root.name}/{file}" in self.build.digests
+        return self.path(file).is_file()
+
     def _exists(self, path: PurePosixPath) -> bool:
-        return self.find(path) is not None or any((self.root / path).glob("*.py"))
+        # A build gives each of its folders an `__init__.py`.
+        return self.find(path) is not None or (not self.build and any(self.path(path).glob("*.py")))
 
     def _module(
         self, name: PurePosixPath, file: PurePosixPath, folder: PurePosixPath
@@ -154,7 +176,7 @@ class Evaluator:
         module = ModuleType(f"{self.prefix}.{'.'.join(name.parts)}")
         importer = partial(self._import, folder, file.parent)
         vars(module).update(
-            __file__=str(self.root / file),
+            __file__=str(self.path(file)),
             __builtins__={**vars(builtins), **WORDS, "__import__": importer},
         )
         sys.modules[module.__name__] = module  # dataclasses and pickle look a module up by name
@@ -199,9 +221,8 @@ def compile_statement(statement: ast.stmt, path: Path, previous: CodeType | None
     return code
 
 
-def _cached_code(path: Path) -> list[CodeType]:
+def _cached_code(path: Path, source: bytes) -> list[CodeType]:
     """A file's statements, kept in `__pycache__` under a hash of its text and place."""
-    source = path.read_bytes()
     stamp = MAGIC_NUMBER + source_hash(os.fsencode(path) + source)
     cache = path.parent / "__pycache__" / f"{path.name}.{sys.implementation.cache_tag}.pyc"
     codes: list[CodeType] = []

@@ -21,6 +21,7 @@ from .checks.report import Report
 from .diagnostics import Diagnostic, Problem, suggest
 from .evaluate import Evaluator, compile_statement
 from .model import ImportedCallable, Location, Registry
+from .native_sources import NativeSources, decoded
 from .registry_json import builtin_registry
 from .settings import BUILTIN_PACKAGE, shortest
 from .sources import Source, Unusable
@@ -87,21 +88,25 @@ def load(
         help = "a spec is a .py or .oprdecl file whose name starts with neither '_' nor '.'"
         report.add(Diagnostic(Problem.NO_SPECS, message, None, help))
 
-    reader = _Reader(root, report)
+    reader, natives = _Reader(root, report), NativeSources(root)
     with _contained(reader.prefix):
         builtins = {} if package == BUILTIN_PACKAGE else builtin_registry().ops
-        registry = check(reader.specs(files, progress), builtins, report, progress)
+        registry = check(reader.specs(files, progress), builtins, natives, report, progress)
         reader.carry_helpers(registry)
-        check_file_names(reader.texts, report)
-        paths_read = {file: root / file for file in sorted(reader.parsed)}
+        check_file_names([*reader.texts, *natives.files], report)
+        paths_read = {file: reader.path(file) for file in sorted(reader.parsed)}
+        paths_read |= {file: natives.path(file) for file in natives.files}
         # Freed now, the syntax trees are never scanned by the garbage collector.
         found = report.close()
         reader.parsed.clear()
 
     texts = dict(sorted(reader.texts.items()))
+    native = dict(sorted(natives.files.items()))
+    registry = replace(registry, sources=texts, native_sources=native, native_depth=natives.depth)
+    texts = texts | {file: decoded(data) for file, data in native.items()}
     failed = any(diagnostic.severity == "error" for diagnostic in found)
     return Loaded(
-        None if failed else replace(registry, sources=texts),
+        None if failed else registry,
         found,
         paths_read,
         {file: text.split("\n") for file, text in texts.items()},
@@ -170,7 +175,7 @@ class _Reader(Evaluator):
         return declared
 
     def run_statements(self, module: ModuleType, file: str) -> None:
-        source, path = self._source(file), self.root / file
+        source, path = self._source(file), self.path(file)
         code: CodeType | None = None
         spoilt: set[str] = set()  # names that a failed statement would have bound or changed
         for statement in source.tree.body:
@@ -223,7 +228,7 @@ class _Reader(Evaluator):
         return source
 
     def _parse(self, file: str) -> Source:
-        path = self.root / file
+        path = self.path(file)
         text = self.texts[file] = sources.read(path, file)
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
@@ -277,7 +282,7 @@ class _Reader(Evaluator):
         if isinstance(error, AttributeError) and error.name:
             return suggest(error.name, dir(error.obj), "check the attribute's name")
         if isinstance(error, ModuleNotFoundError) and error.name:
-            folder = (self.root / source.file).parent
+            folder = self.path(source.file).parent
             helpers = [path.stem for path in folder.glob("_*.py")]
             if error.name in helpers:
                 return "only an import statement finds a helper"

@@ -7,11 +7,16 @@ code is Python source that the checks have already parsed.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, TypeAlias
 
 # A dtype is held by its name.
 Constant: TypeAlias = "None | bool | int | float | complex | str | tuple[Constant, ...]"
+
+
+def short_name(function: str) -> str:
+    """A function's name without its submodule."""
+    return function.rpartition(".")[2]
 
 
 @dataclass(frozen=True, order=True)
@@ -121,11 +126,28 @@ class ImportedCallable:
 
 
 @dataclass(frozen=True)
+class NativeFunction:
+    """A function in C or C++, which the first of `sources` defines.
+
+    Those, and any relative path in `flags`, start where the keys of `Registry.native_sources` do.
+    Each of `variants` has the dtypes of the inputs and then of the outputs.
+    """
+
+    name: str
+    sources: tuple[str, ...]
+    location: Location
+    variants: tuple[tuple[str, ...], ...]
+    flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Kernel:
     """`backend` is "default" for a lone kernel. `portable` is None until an import tells."""
 
     backend: Literal["default", "numpy", "torch", "jax", "dask"]
-    function: SpecCallable | ImportedCallable
+    function: SpecCallable | ImportedCallable | NativeFunction
     portable: bool | None
 
 
@@ -139,9 +161,12 @@ class Dimensions:
 
 @dataclass(frozen=True)
 class Signature:
+    """`bounds` pairs each size that depends on the data with the arithmetic that limits it."""
+
     text: str
     inputs: tuple[Dimensions, ...]
     outputs: tuple[Dimensions, ...]
+    bounds: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -165,7 +190,8 @@ class Formula:
     """The gradient of `inputs`; `code` is None where they are not differentiable.
 
     `reads` are the inputs, fields, outputs and incoming gradients that the code names, and
-    `saves` the inputs and outputs among them whose data it needs.
+    `saves` the inputs and outputs among them whose data it needs. In `Operator.jvp` it is a
+    tangent, and `inputs` names outputs; none stands for all that are differentiable.
     """
 
     inputs: tuple[str, ...]
@@ -264,7 +290,8 @@ class Dialect:
 class Operator:
     """One declaration. `name` is its function's name; no `outputs` means one unnamed result.
 
-    `bound` marks a utility operator whose behaviour the runtime supplies.
+    `bound` marks a utility operator whose behaviour the runtime supplies. `constants_implied` says
+    that `differentiable` follows from a bare `grad`, and was not declared.
     """
 
     name: str
@@ -285,6 +312,9 @@ class Operator:
     out_dtype: SpecCallable | tuple[OutDType | SpecCallable, ...] | None = None
     formulas: tuple[Formula, ...] | None = None
     differentiable: tuple[bool, ...] | None = None
+    constants_implied: bool = False
+    jvp: tuple[Formula, ...] | None = None
+    complex_grad: bool = False
     variants: tuple[Literal["inplace", "out"], ...] = ()
     view: bool = False
     side_effect: bool = False
@@ -299,7 +329,12 @@ class Operator:
 
     @property
     def public(self) -> bool:
-        return not self.name.startswith("_")
+        return not short_name(self.name).startswith("_")
+
+    @property
+    def submodule(self) -> str:
+        """What stands before the dot in a name such as "fft.rfft", or ""."""
+        return self.name.rpartition(".")[0]
 
     @property
     def parameters(self) -> tuple[Input | Field, ...]:
@@ -326,10 +361,14 @@ class Registry:
     """Everything that one build declares.
 
     `sources` holds the decoded text of each spec and helper module, by a relative POSIX path
-    that does not depend on the working folder or the order of the arguments.
+    that does not depend on the working folder or the order of the arguments. `native_sources` holds
+    the C and C++ files likewise. Their paths may start with "..", and `native_depth` leads from the
+    highest folder that they reach down to where the paths start.
     """
 
     ops: Mapping[str, Operator]
     groups: tuple[Group, ...]
     structs: Mapping[str, Struct]
     sources: Mapping[str, str]
+    native_sources: Mapping[str, bytes] = field(default_factory=dict)
+    native_depth: str = "."

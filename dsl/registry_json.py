@@ -13,7 +13,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from .model import Constant, Field, Group, Operator, Registry, Struct, StructField
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _Decoder = Callable[[Any], Any]
 

@@ -16,9 +16,12 @@ from urllib.parse import unquote
 
 import watchfiles
 
+from ..common.native.recipe import CPP_SUFFIXES
 from .build import build
 from .settings import Settings, SettingsError
+from .sources import SUFFIXES
 
+_SUFFIXES = (*SUFFIXES, *CPP_SUFFIXES, ".c", ".h", ".hh", ".hpp")
 _ADDRESS = "127.0.0.1"
 _STATE_PATH = "/.opdsl/state"
 _SCRIPT_PATH = "/.opdsl/reload.js"
@@ -35,20 +38,24 @@ def serve(settings: Settings, *, port: int, echo: Callable[[str], None]) -> None
     # Importing the theme turns on Python's logging, to which the watcher reports each change.
     logging.getLogger("watchfiles.main").setLevel(logging.ERROR)
     with server:
-        saves = _saves(settings)
+        read: set[Path] = set()
+        saves = _saves(settings, read)
         next(saves)
-        _rebuild(settings, server, echo)
+        read.update(_rebuild(settings, server, echo))
         threading.Thread(target=server.serve_forever, daemon=True).start()
         echo(f"Serving http://{_ADDRESS}:{server.server_port}/ (Ctrl-C stops)")
         try:
             for _ in saves:
-                _rebuild(settings, server, echo)
+                read.update(_rebuild(settings, server, echo))
         finally:
             server.shutdown()
 
 
-def _saves(settings: Settings) -> Iterator[None]:
-    """Yields at once and after each change, with a watch in place so that no save is missed."""
+def _saves(settings: Settings, read: set[Path]) -> Iterator[None]:
+    """Yields at once and after each change, with a watch in place so that no save is missed.
+
+    The caller adds to `read` the files that its builds read. C sources may be anywhere.
+    """
     specs = {spec.resolve() for spec in settings.specs}
     out = settings.out.resolve()
     generated = (settings.package_dir.resolve(), out / "docs", out / "html")
@@ -60,15 +67,23 @@ def _saves(settings: Settings) -> Iterator[None]:
         if path.name.startswith((".", "__pycache__")) or path.parent.name.startswith(".opdsl"):
             return False
         moved_folder = change != change.modified and not path.suffix and not path.is_file()
-        return moved_folder or path.suffix in (".py", ".oprdecl") or path in specs
+        return moved_folder or path.suffix in _SUFFIXES or path in specs or path in read
+
+    def beyond(folders: set[Path], recursive: bool) -> set[Path]:
+        above = (lambda path: path.parents) if recursive else (lambda path: [path.parent])
+        outside = (path for path in read if folders.isdisjoint(above(path)))
+        return {next(filter(Path.exists, (path, *path.parents))) for path in outside}
 
     while True:  # a new watch each time: one ends with its folder, which a checkout may replace
         # The folder of a lone spec holds its helpers, and sees an editor replace the file.
         folders = {next(filter(Path.is_dir, (spec, *spec.parents))) for spec in specs}
+        recursive = all(map(Path.exists, specs)) and any(map(Path.is_dir, specs))
+        others = beyond(folders, recursive)
         batches = watchfiles.watch(
             *folders,
+            *others,
             watch_filter=matters,
-            recursive=all(map(Path.exists, specs)) and any(map(Path.is_dir, specs)),
+            recursive=recursive,
             rust_timeout=1,
             yield_on_timeout=True,
             ignore_permission_denied=True,
@@ -76,10 +91,12 @@ def _saves(settings: Settings) -> Iterator[None]:
         with contextlib.closing(batches), contextlib.suppress(FileNotFoundError):
             next(batches)
             yield
-            next(filter(None, batches))
+            if beyond(folders, recursive) <= others:  # else the build found more to watch
+                next(filter(None, batches))
 
 
-def _rebuild(settings: Settings, server: _Server, echo: Callable[[str], None]) -> None:
+def _rebuild(settings: Settings, server: _Server, echo: Callable[[str], None]) -> list[Path]:
+    """Gives the C and C++ files that it read."""
     built = build(settings)
     findings = "\n\n".join(map(built.loaded.render, built.diagnostics))
     if findings:
@@ -88,6 +105,7 @@ def _rebuild(settings: Settings, server: _Server, echo: Callable[[str], None]) -
     if built.ok:
         server.version = secrets.token_hex(8)
     echo("Built the site." if built.ok else "The build failed; the last good site stays up.")
+    return [path.resolve() for path in built.loaded.paths.values() if path.suffix not in SUFFIXES]
 
 
 class _Server(ThreadingHTTPServer):

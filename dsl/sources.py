@@ -11,6 +11,7 @@ import tokenize
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from ..common.files import from_disk
 from .diagnostics import Diagnostic, Problem
 from .model import Location
 from .writer import MANIFEST
@@ -42,7 +43,7 @@ def discover(paths: Sequence[Path], on_error: Callable[[OSError], None]) -> tupl
     specs: dict[str, str] = {}
     for path in absolute:
         for file in _search(path, on_error) if path.is_dir() else [path]:
-            specs.setdefault(os.path.realpath(file), file.relative_to(root).as_posix())
+            specs.setdefault(os.path.realpath(file), from_disk(file.relative_to(root).as_posix()))
     return root, sorted(specs.values())
 
 

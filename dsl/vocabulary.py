@@ -86,6 +86,18 @@ class Field(Call):
         super().__init__("Field", args, keywords)
 
 
+class Native(Call):
+    """``Native(function, *sources, flags=(), libraries=())``: a kernel in C or C++.
+
+    The sources' paths start at the spec's folder.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        super().__init__("Native", args, keywords)
+
+
 class Pdef(Call):
     """A parameter struct under construction. Each method returns the struct."""
 
@@ -149,5 +161,6 @@ def python_name(declaration: Call) -> str:
 
 
 WORDS = {
-    word.__name__: word for word in (Doc, Field, camel2underscore, decl_opr, decl_raw_opr, pdef)
+    word.__name__: word
+    for word in (Doc, Field, Native, camel2underscore, decl_opr, decl_raw_opr, pdef)
 }

@@ -3,9 +3,10 @@
 from functools import partial
 
 import numpy as np
+from _onnx import standard
 from _precision import NUMBER, cast, dtype_of, smallest_float
 
-from opdsl.dsl import Doc, decl_opr
+from opdsl.dsl import Doc, decl_opr, decl_raw_opr
 
 ONE_INPUT = [Doc("x", "The input values.")]
 TWO_INPUTS = [
@@ -14,28 +15,37 @@ TWO_INPUTS = [
 ]
 
 
-def elementwise(name, desc, **keywords):
+def elementwise(name, desc, *, for_onnx=None, **keywords):
     """By default, NumPy's ufunc of this name gives the inputs and serves as the NumPy kernel."""
     defaults = {"shape": "elementwise", "dtypes": "numeric", "variants": ["inplace", "out"]}
     if "kernel" not in keywords:
-        defaults["kernel"] = {
-            "numpy": getattr(np, name),
-            "default": lambda *operands, xp: getattr(xp, name)(*operands),
-        }
+        defaults["kernel"] = {"numpy": getattr(np, name), "default": standard(name, for_onnx)}
     binary = getattr(getattr(np, name, None), "nin", 1) == 2
     defaults["inputs"] = TWO_INPUTS if binary else ONE_INPUT
     decl_opr(name, desc=desc, **defaults | keywords)
 
 
-def floating(name, desc, *, out_dtype=smallest_float, dtypes=NUMBER, **keywords):
+def floating(name, desc, *, out_dtype=smallest_float, dtypes=NUMBER, for_onnx=None, **keywords):
     """A function whose result is floating, also for integers."""
+    function = standard(name, for_onnx)
 
     def portable(*operands, xp):
         dtype = out_dtype(dtype_of(operands[0]))
-        return getattr(xp, name)(*[cast(operand, dtype, xp) for operand in operands])
+        return function(*[cast(operand, dtype, xp) for operand in operands], xp=xp)
 
     kernel = {"numpy": getattr(np, name), "default": portable}
     elementwise(name, desc, kernel=kernel, dtypes=dtypes, out_dtype=out_dtype, **keywords)
+
+
+def by_kind(name, desc, *, real, complex, **keywords):
+    """A private function of `x`, with one expression for real values and one for complex ones."""
+    body = [
+        "from opdsl.runtime.core.backends import type_of",
+        "",
+        "is_complex = type_of(x).dtype.kind == 'c'",
+        f"output = {complex} if is_complex else {real}",
+    ]
+    decl_raw_opr(name, desc=desc, body=body, **{"inputs": ["x"]} | keywords)
 
 
 predicate = partial(elementwise, dtypes=NUMBER, out_dtype="bool", grad={}, variants=["out"])

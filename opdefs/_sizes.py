@@ -2,7 +2,7 @@
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from opdsl.runtime.shapes import known
+from opdsl.runtime.core.shapes import known
 
 
 def differ(a, b):

@@ -5,11 +5,13 @@ Operands are broadcast against each other and promoted to one dtype by NumPy's r
 a Python scalar takes the precision of the array beside it.
 """
 
+import _onnx
 import numpy as np
-from _elementwise import STEP, elementwise, floating, predicate
-from _precision import INTEGER_OR_REAL, NUMBER, REAL, default_float
+from _elementwise import by_kind, elementwise, floating, predicate
+from _precision import FLOATING, INTEGER_OR_REAL, NUMBER, REAL, default_float
 
 from opdsl.dsl import Doc
+from opdsl.runtime.core.traits import with_traits
 
 DIVISION = [Doc("x1", "The dividend."), Doc("x2", "The divisor.")]
 
@@ -31,6 +33,7 @@ elementwise(
     "Add two arrays, as ``x1 + x2`` does.",
     dtypes=NUMBER,
     grad={"x1": "grad", "x2": "grad"},
+    complex_grad=True,
     examples="""
     >>> add(np.array([[1.0], [2.0]]), np.array([10.0, 20.0]))
     array([[11., 21.],
@@ -45,6 +48,7 @@ elementwise(
     dtypes=NUMBER,
     out_dtype=not_both_bool,
     grad={"x1": "grad", "x2": "-grad"},
+    complex_grad=True,
     examples="""
     >>> subtract(np.array([5, 7]), 2)
     array([3, 5])
@@ -57,6 +61,7 @@ elementwise(
     "Multiply two arrays element by element, as ``x1 * x2`` does.",
     dtypes=NUMBER,
     grad={"x1": "grad * x2", "x2": "grad * x1"},
+    complex_grad=True,
     examples="""
     >>> multiply(np.array([1.0, 2.5], dtype=np.float32), 2.0)
     array([2., 5.], dtype=float32)
@@ -70,6 +75,7 @@ floating(
     inputs=DIVISION,
     out_dtype=default_float,
     grad={"x1": "grad / x2", "x2": "-grad * result / x2"},
+    complex_grad=True,
     domain={"x2": (1, 4)},
     examples="""
     >>> divide(np.array([1, 2, 3]), 2)
@@ -88,6 +94,7 @@ elementwise(
     dtypes=INTEGER_OR_REAL,
     grad={"x1": Doc("zeros_like(x1)", "Zero, also at the jumps."), "x2": "zeros_like(x2)"},
     domain={"x2": (1, 4)},
+    for_onnx=_onnx.floor_divide,
     examples="""
     >>> floor_divide(np.array([7, -7]), 2)
     array([ 3, -4])
@@ -107,6 +114,7 @@ elementwise(
     dtypes=INTEGER_OR_REAL,
     grad={"x1": Doc("grad", "The jumps are ignored."), "x2": "-grad * floor_divide(x1, x2)"},
     domain={"x2": (1, 4)},
+    for_onnx=_onnx.remainder,
     examples="""
     >>> remainder(np.array([7, -7]), 3)
     array([1, 2])
@@ -123,14 +131,16 @@ elementwise(
     inputs=[Doc("x1", "The base."), Doc("x2", "The exponent.")],
     grad={
         "x1": Doc(
-            "grad * x2 * where((x2 != 0) | _is_invertible(x1), x1, 1) ** (x2 - 1)",
-            "Zero where the exponent is zero, whatever the base.",
+            "grad * (x2 * pow(where((x2 != 0) | _is_invertible(x1), x1, 1), _widened(x2) - 1))",
+            """Zero where the exponent is zero, whatever the base. ``x1 ** (x2 - 1)`` must be in
+            range, and for a negative base, ``x2 - 1`` must not round.""",
         ),
         "x2": Doc(
-            "grad * result * log(where((x1 == 0) & (x2 >= 0), 1, x1))",
+            "grad * result * log(where((x1 == 0) & (real(x2) >= 0), 1, x1))",
             "Zero where the base is zero and the exponent is not negative.",
         ),
     },
+    complex_grad=True,
     domain={"x1": (0.5, 3), "x2": (0, 3)},
     examples="""
     >>> pow(np.array([2.0, 9.0]), np.array([3.0, 0.5]))
@@ -143,7 +153,7 @@ predicate(
     "_is_invertible",
     "Whether ``1 / x`` is sure to be finite.",
     kernel=lambda x, *, xp: xp.abs(x) >= xp.finfo(x.dtype).smallest_normal,
-    dtypes="real floating",
+    dtypes=FLOATING,
     variants=[],
 )
 
@@ -151,6 +161,7 @@ elementwise(
     "negative",
     "Flip the sign, as ``-x`` does.",
     grad={"x": "-grad"},
+    complex_grad=True,
     examples="""
     >>> negative(np.array([1, -2]))
     array([-1,  2])
@@ -162,6 +173,7 @@ elementwise(
     "positive",
     "Copy the values unchanged, as ``+x`` does.",
     grad={"x": "grad"},
+    complex_grad=True,
     examples="""
     >>> positive(np.array([1, -2]))
     array([ 1, -2])
@@ -173,7 +185,8 @@ elementwise(
     "abs",
     "The absolute value :math:`|x|`, which for a complex number is its magnitude.",
     out_dtype=real_part,
-    grad={"x": Doc("grad * sign(x)", "Zero at zero.")},
+    grad={"x": Doc("grad * _conj_if_complex(sign(x))", "Zero at zero.")},
+    complex_grad=True,
     examples="""
     >>> abs(np.array([-1.5, 0.0, 2.0]))
     array([1.5, 0. , 2. ])
@@ -185,11 +198,17 @@ elementwise(
     "sign",
     "The sign :math:`x / |x|`, which is zero at zero.",
     kernel={
-        "numpy": np.sign,
+        "numpy": with_traits(np.sign, flat_if_real=True),
         "torch": lambda x: x.sgn().where(~x.isnan(), x),  # array-api-compat's fails under vmap
         "default": lambda x, *, xp: xp.sign(x),
     },
-    grad=STEP,
+    grad={
+        "x": Doc(
+            "_sign_backward(grad, x)",
+            "Zero for real ``x``, and at zero. A complex sign changes with the angle of ``x``.",
+        )
+    },
+    complex_grad=True,
     examples="""
     >>> sign(np.array([-3.0, 0.0, 0.5]))
     array([-1.,  0.,  1.])
@@ -197,10 +216,19 @@ elementwise(
     see_also=["abs", "signbit", "copysign"],
 )
 
+by_kind(
+    "_sign_backward",
+    "The gradient of ``sign``.",
+    inputs=["grad", "x"],
+    real="zeros_like(x)",
+    complex="imag(grad * sign(x)) / where(x == 0, float('inf'), abs(x)) * (1j * conj(sign(x)))",
+)
+
 elementwise(
     "square",
     "The square, :math:`x^2`.",
-    grad={"x": "grad * (2 * x)"},
+    grad={"x": "grad * x * 2"},
+    complex_grad=True,
     examples="""
     >>> square(np.array([-3, 4]))
     array([ 9, 16])
@@ -212,6 +240,7 @@ floating(
     "sqrt",
     r"The square root, :math:`\sqrt{x}`. It is NaN for a negative real number.",
     grad={"x": Doc("grad / (2 * result)", "Infinite at zero.")},
+    complex_grad=True,
     domain={"x": (0.25, 4)},
     examples="""
     >>> sqrt(np.array([4.0, 6.25]))
@@ -223,8 +252,9 @@ floating(
 elementwise(
     "reciprocal",
     "The reciprocal, :math:`1 / x`.",
-    dtypes=("real floating", "complex floating"),
+    dtypes=FLOATING,
     grad={"x": "-grad * result * result"},
+    complex_grad=True,
     domain={"x": (0.25, 4)},
     examples="""
     >>> reciprocal(np.array([2.0, -0.25]))
@@ -238,9 +268,13 @@ floating(
     r"The length :math:`\sqrt{x_1^2 + x_2^2}`, computed so that the squares cannot overflow.",
     dtypes=REAL,
     grad={
-        "x1": Doc("grad * (x1 / where(result == 0, 1, result))", "Zero at the origin."),
-        "x2": "grad * (x2 / where(result == 0, 1, result))",
+        "x1": Doc(
+            "grad * (x1 / where(result == 0, float('inf'), result))",
+            "Zero at the origin, to any order.",
+        ),
+        "x2": "grad * (x2 / where(result == 0, float('inf'), result))",
     },
+    for_onnx=_onnx.hypot,
     examples="""
     >>> hypot(np.array([3.0, 5.0]), np.array([4.0, 12.0]))
     array([ 5., 13.])
@@ -253,7 +287,8 @@ elementwise(
     "The real part. A real array gives a copy of itself.",
     kernel=lambda x, *, xp: xp.positive(xp.real(x)),
     out_dtype=real_part,
-    grad={"x": Doc("grad", "For real ``x`` only.")},
+    grad={"x": "grad"},
+    complex_grad=True,
     variants=["out"],
     examples="""
     >>> real(np.array([1 + 2j, 3 - 4j]))
@@ -268,7 +303,8 @@ elementwise(
     kernel=lambda x, *, xp: xp.positive(xp.imag(x)),
     dtypes="complex floating",
     out_dtype=real_part,
-    grad={},
+    grad={"x": "-1j * grad"},
+    complex_grad=True,
     variants=["out"],
     examples="""
     >>> imag(np.array([1 + 2j, 3 - 4j]))
@@ -280,10 +316,13 @@ elementwise(
 elementwise(
     "conj",
     "The complex conjugate, :math:`a - bi` for :math:`a + bi`. Real values stay as they are.",
-    grad={"x": Doc("grad", "For real ``x`` only.")},
+    grad={"x": "_conj_if_complex(grad)"},
+    complex_grad=True,
     examples="""
     >>> conj(np.array([1 + 2j, 3 - 4j]))
     array([1.-2.j, 3.+4.j])
     """,
     see_also=["real", "imag"],
 )
+
+by_kind("_conj_if_complex", "``conj``, without a copy of real values.", real="x", complex="conj(x)")

@@ -1,18 +1,29 @@
 """Comparison and selection
 
 Compare two arrays element by element, or choose between their elements. Every comparison with NaN
-is false, except :func:`not_equal`. Operands are compared in their promoted dtype, which for
-``int64`` beside ``uint64`` is ``float64``: cast one first if values pass :math:`2^{53}`.
+is false, except :func:`not_equal`. Integers are compared exactly, also ``int64`` with ``uint64``.
+Other operands are compared in their promoted dtype.
 """
 
 import numpy as np
 from _elementwise import elementwise, predicate
 from _precision import INTEGER_OR_REAL, REAL
+from _signs import as_bound_of, comparable
 
 from opdsl.dsl import Doc
-from opdsl.runtime.dtypes import is_inexact
+from opdsl.runtime.core.dtypes import is_inexact
+from opdsl.runtime.core.traits import with_traits
 
-predicate(
+
+def comparison(name, desc, **keywords):
+    kernel = {
+        "numpy": with_traits(getattr(np, name), mixes_signs=True),
+        "default": lambda x1, x2, *, xp: getattr(xp, name)(*comparable(x1, x2, xp)),
+    }
+    predicate(name, desc, kernel=kernel, **keywords)
+
+
+comparison(
     "equal",
     "Whether the elements are equal, as ``x1 == x2`` tells.",
     examples="""
@@ -22,7 +33,7 @@ predicate(
     see_also=["not_equal"],
 )
 
-predicate(
+comparison(
     "not_equal",
     "Whether the elements differ, as ``x1 != x2`` tells.",
     examples="""
@@ -32,7 +43,7 @@ predicate(
     see_also=["equal"],
 )
 
-predicate(
+comparison(
     "less",
     "Whether ``x1 < x2``, element by element.",
     dtypes=REAL,
@@ -43,7 +54,7 @@ predicate(
     see_also=["less_equal", "greater"],
 )
 
-predicate(
+comparison(
     "less_equal",
     "Whether ``x1 <= x2``, element by element.",
     dtypes=REAL,
@@ -54,7 +65,7 @@ predicate(
     see_also=["less", "greater_equal"],
 )
 
-predicate(
+comparison(
     "greater",
     "Whether ``x1 > x2``, element by element.",
     dtypes=REAL,
@@ -65,7 +76,7 @@ predicate(
     see_also=["greater_equal", "less"],
 )
 
-predicate(
+comparison(
     "greater_equal",
     "Whether ``x1 >= x2``, element by element.",
     dtypes=REAL,
@@ -92,6 +103,7 @@ elementwise(
         "x1": Doc("where(condition, grad, 0)", "Exactly zero where ``x1`` is not taken."),
         "x2": "where(condition, 0, grad)",
     },
+    complex_grad=True,
     variants=["out"],
     examples="""
     >>> x = np.array([-1.0, 2.0, -3.0])
@@ -137,6 +149,7 @@ elementwise(
 def clip(x, min, max, *, xp):
     if min is None and max is None:
         return xp.positive(x)
+    min, max = as_bound_of(x, min, xp), as_bound_of(x, max, xp)
     raised = x if min is None else xp.maximum(x, min)
     clipped = raised if max is None else xp.minimum(raised, max)
     return clipped if clipped.dtype == x.dtype else xp.astype(clipped, x.dtype)

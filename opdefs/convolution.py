@@ -272,6 +272,7 @@ decl_opr(
     kernel=window_sizes,
     shape=lambda like, **window: pooled_shape(like, **window)[-2:],
     shape_only=["like"],
+    out_dtype=lambda like, **window: np.promote_types(like, np.float32),
     grad={},
     samples=cases(*POOLS),
 )

@@ -13,6 +13,7 @@ from _portable import fresh
 from _sizes import as_tuple, replaced
 
 from opdsl.dsl import Doc, Field, decl_opr
+from opdsl.runtime.core.traits import with_traits
 
 Number = bool | int | float | complex
 
@@ -46,7 +47,10 @@ def decl_constant(name, value, contents, note=""):
         desc=f"Make an array {contents}.\n\n{note}",
         inputs=[],
         params=[shape, result_dtype("``float64``"), cpu],
-        kernel=lambda *, xp, **fields: (xp.ones if value else xp.zeros)(**fields),
+        kernel=with_traits(
+            lambda *, xp, **fields: (xp.ones if value else xp.zeros)(**fields),
+            zeros=lambda call: name == "zeros",
+        ),
         shape=as_shape,
         out_dtype=dtype_or_float,
         grad={},
@@ -62,7 +66,11 @@ def decl_constant(name, value, contents, note=""):
         desc=f"Make an array {contents}, with the shape and kind of another.\n\n{note}",
         inputs=[Doc("x", "The model. Its values are not read.")],
         params=[result_dtype("that of ``x``"), device],
-        kernel=lambda x, *, xp, **fields: (xp.ones_like if value else xp.zeros_like)(x, **fields),
+        kernel=with_traits(
+            lambda x, *, xp, **fields: (xp.ones_like if value else xp.zeros_like)(x, **fields),
+            shape_from=0,
+            zeros=lambda call: name == "zeros",
+        ),
         shape="(...) -> (...)",
         shape_only=["x"],
         out_dtype=dtype_or_model,
@@ -115,7 +123,11 @@ decl_opr(
     desc="Make an array that repeats one value, with the shape and kind of another.",
     inputs=[Doc("x", "The model. Its values are not read.")],
     params=[fill_value, result_dtype("that of ``x``"), device],
-    kernel=lambda x, *, fill_value, xp, **fields: xp.full_like(x, fill_value, **fields),
+    kernel=with_traits(
+        lambda x, *, fill_value, xp, **fields: xp.full_like(x, fill_value, **fields),
+        shape_from=0,
+        zeros=lambda call: call.fields["fill_value"] == 0,
+    ),
     shape="(...) -> (...)",
     shape_only=["x"],
     out_dtype=full_like_dtype,
@@ -258,6 +270,7 @@ decl_opr(
             for axis in [1 - i if indexing == 'xy' and i < 2 <= g.ndim else i]
         ]"""
     },
+    complex_grad=True,
     samples=cases(on((2,), (3,)), on((2,), (3,), (4,), indexing="ij"), on((3,)), on((0,), (2,))),
     examples="""
     >>> x, y = meshgrid(np.array([1, 2, 3]), np.array([10, 20]))
@@ -315,6 +328,7 @@ decl_opr(
     desc=r"Keep the lower triangle: :math:`x_{ij}` where :math:`j - i \le k`, and zero elsewhere.",
     kernel=lambda x, *, k, xp: xp.tril(x, k=k),
     grad={"x": "tril(grad, k=k)"},
+    complex_grad=True,
     examples="""
     >>> tril(np.array([[1, 2], [3, 4]]))
     array([[1, 0],
@@ -329,6 +343,7 @@ decl_opr(
     desc=r"Keep the upper triangle: :math:`x_{ij}` where :math:`j - i \ge k`, and zero elsewhere.",
     kernel=lambda x, *, k, xp: xp.triu(x, k=k),
     grad={"x": "triu(grad, k=k)"},
+    complex_grad=True,
     examples="""
     >>> triu(np.array([[1, 2], [3, 4]]))
     array([[1, 2],

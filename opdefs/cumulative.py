@@ -5,9 +5,10 @@ Sums and products that keep every partial result along an axis.
 
 from typing import Literal
 
+import _onnx
 from _cases import cases, on
 from _portable import cut
-from _precision import NUMBER
+from _precision import FLOATING, NUMBER
 from _reducing import DTYPE, accumulate, accumulator, same_shape
 from _sizes import replaced, size_along
 
@@ -21,10 +22,12 @@ def running_shape(x, *, axis, dtype, include_initial):
     return replaced(x, axis or 0, size_along(x, axis or 0) + int(include_initial))
 
 
-def running(name, desc, **keywords):
+def running(name, desc, *, for_onnx=None, **keywords):
+    function = _onnx.standard(name, for_onnx)
+
     def kernel(x, *, axis, dtype, include_initial, xp):
         def run(x):
-            return getattr(xp, name)(x, axis=axis or 0, include_initial=include_initial)
+            return function(x, axis=axis or 0, include_initial=include_initial, xp=xp)
 
         return accumulate(run, x, dtype, xp)
 
@@ -54,6 +57,7 @@ running(
             "The running sum of the incoming gradient, from the far end.",
         )
     },
+    complex_grad=True,
     examples="""
     >>> cumulative_sum(np.array([1, 2, 3]))
     array([1, 3, 6])
@@ -72,6 +76,8 @@ running(
             "It needs no division, so it is exact at zeros, to any order.",
         )
     },
+    complex_grad=True,
+    for_onnx=_onnx.cumulative_prod,
     examples="""
     >>> cumulative_prod(np.array([[1, 2, 3], [4, 5, 6]]), axis=1)
     array([[  1,   2,   6],
@@ -102,9 +108,11 @@ def shift(x, *, axis, step, fill, xp):
 
 def recurrence(a, b, *, axis, step, xp):
     """Each round doubles the reach of every element, so there are log2(n) of them."""
+    # An ONNX model keeps no condition on a size, so there the length must be a fixed one.
+    length = int(b.shape[axis]) if _onnx.exporting(b) else b.shape[axis]
     while True:
         b = b + a * shift(b, axis=axis, step=step, fill=0, xp=xp)
-        if 2 * abs(step) >= b.shape[axis]:
+        if 2 * abs(step) >= length:
             return b
         a = a * shift(a, axis=axis, step=step, fill=0, xp=xp)
         step *= 2
@@ -118,8 +126,9 @@ decl_opr(
     params=[ALONG, STEP, Field("fill", int, 0)],
     kernel=shift,
     shape=same_shape,
-    dtypes="real floating",
+    dtypes=FLOATING,
     grad={"x": "_shift(grad, axis=axis, step=-step)"},
+    complex_grad=True,
 )
 
 decl_opr(
@@ -130,11 +139,12 @@ decl_opr(
     params=[ALONG, STEP],
     kernel=recurrence,
     shape=same_shape,
-    dtypes="real floating",
+    dtypes=FLOATING,
     grad={
         "a": "_adjoint(a, grad, axis=axis, step=step) * _shift(result, axis=axis, step=step)",
         "b": "_adjoint(a, grad, axis=axis, step=step)",
     },
+    complex_grad=True,
     samples=LINKS,
 )
 
@@ -174,6 +184,10 @@ decl_raw_opr(
     "_cumulative_prod_backward",
     inputs=["grad", "x"],
     params=[ALONG, INITIAL],
-    body=[WITHOUT_INITIAL, "output = _product_before(x, axis=axis) * _adjoint(x, grad, axis=axis)"],
+    body=[
+        WITHOUT_INITIAL,
+        "x = _widened(x)",
+        "output = _product_before(x, axis=axis) * _adjoint(x, grad, axis=axis)",
+    ],
     samples=cases(on((2, 3), (2, 3)), on((4, 2), (3, 2), axis=0, initial=True)),
 )

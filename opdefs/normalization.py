@@ -10,12 +10,15 @@ from typing import Literal
 
 import numpy as np
 from _cases import cases, on
+from _picking import checked
 from _portable import count_up
 from _precision import widened
 from _reducing import AXIS, KEEPDIMS, Axes, axes_of, broadcasts_to, reduced_shape, same_shape
+from _scaling import centred, in_safe_units
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
-from opdsl.runtime.shapes import may_equal, unguarded
+from opdsl.runtime.core.bounds import Bounds
+from opdsl.runtime.core.shapes import may_equal, without_unknowns
 
 SCORES = Doc("x", "The scores. Give ``-inf`` to leave one out.")
 OVER = Field("axis", Axes, -1, "The axis or axes to normalize over. ``None`` means all.")
@@ -24,6 +27,7 @@ CLASSES = Field("axis", int, -1, "The axis of ``logits`` that runs over the clas
 REDUCTION = Field(
     "reduction", Literal["mean", "sum", "none"], "mean", "How the examples' losses are combined."
 )
+SOFTMAX_GRAD = {"x": "result * (grad - sum(grad * result, axis=axis, keepdims=True))"}
 
 
 def peak(x, axis, xp):
@@ -79,7 +83,7 @@ decl_opr(
     kernel=softmax,
     shape=same_shape,
     dtypes="real floating",
-    grad={"x": "result * (grad - sum(grad * result, axis=axis, keepdims=True))"},
+    grad=SOFTMAX_GRAD,
     examples="""
     >>> softmax(np.array([[1000.0, 1000.0], [0.0, -np.inf]]))
     array([[0.5, 0.5],
@@ -99,7 +103,7 @@ decl_opr(
     kernel=log_softmax,
     shape=same_shape,
     dtypes="real floating",
-    grad={"x": "grad - exp(result) * sum(grad, axis=axis, keepdims=True)"},
+    grad={"x": "grad - exp(_widened(result)) * sum(_widened(grad), axis=axis, keepdims=True)"},
     examples="""
     >>> log_softmax(np.array([0.0, 1000.0]))
     array([-1000.,     0.])
@@ -122,8 +126,9 @@ decl_opr(
     dtypes="real floating",
     grad={
         "x": Doc(
-            "_spread(grad, x, axis=axis, keepdims=keepdims) * softmax(x, axis=axis)",
-            "Zero for a score of ``-inf``, and NaN where the result is not finite.",
+            "_spread(grad, x, axis=axis, keepdims=keepdims) * _weights(_widened(x), axis=axis)",
+            """The slopes are the :func:`softmax`. That of ``-inf`` is zero, even if every score is,
+            and scores of ``inf`` share equally.""",
         )
     },
     examples="""
@@ -135,10 +140,41 @@ decl_opr(
 
 
 @widened
+def weights(x, *, axis, xp):
+    largest = float(xp.finfo(x.dtype).max)
+    top = xp.minimum(xp.maximum(peak(x, axis, xp), -largest), largest)
+    found = xp.exp(xp.minimum(x, largest) - top)
+    # The peak adds one to the sum, unless every score is -inf.
+    return found / xp.maximum(xp.sum(found, axis=axis, keepdims=True), 0.5)
+
+
+decl_opr(
+    "Weights",
+    pyname="_weights",
+    desc="The slopes of :func:`logsumexp`: a :func:`softmax` that infinite scores leave finite.",
+    inputs=["x"],
+    params=[OVER],
+    kernel=weights,
+    shape=same_shape,
+    dtypes="real floating",
+    grad=SOFTMAX_GRAD,
+)
+
+
+def centred_and_divisor(x, scale, axis, eps, xp):
+    x = centred(x, axis, xp)
+    return x, xp.sqrt(xp.mean(x * x, axis=axis, keepdims=True) + eps * scale * scale)
+
+
+@widened
 def layer_norm(x, weight, bias, *, axis, eps, xp):
+    def standardized(x, scale):
+        x, divisor = centred_and_divisor(x, scale, axis, eps, xp)
+        x /= divisor
+        return x
+
     if 0 not in x.shape:  # the mean of nothing would warn
-        x = x - xp.mean(x, axis=axis, keepdims=True)
-        x = x / xp.sqrt(xp.mean(x * x, axis=axis, keepdims=True) + eps)
+        x = in_safe_units(standardized, x, axis, xp, floor=eps**0.5)
     elif weight is None and bias is None:
         return xp.positive(x)
     scaled = x if weight is None else x * weight
@@ -174,7 +210,7 @@ decl_opr(
     grad={
         "x": Doc(
             "_layer_norm_backward("
-            "grad if weight is None else grad * weight, x, axis=axis, eps=eps)",
+            "grad if weight is None else _widened(grad) * weight, x, axis=axis, eps=eps)",
             r"""With :math:`z` the standardized ``x`` and :math:`g` the weighted gradient, it is
             :math:`(g - \bar{g} - z \, \overline{g z}) / \sqrt{\sigma^2 + \epsilon}`.""",
         ),
@@ -196,18 +232,40 @@ decl_opr(
     see_also=["mean", "var"],
 )
 
+
+@widened
+def layer_divisor(x, *, axis, eps, xp):
+    def divisor(x, scale):
+        return centred_and_divisor(x, scale, axis, eps, xp)[1] / scale
+
+    if 0 in x.shape:  # the mean of nothing would warn
+        return xp.sum(x, axis=axis, keepdims=True) + eps**0.5
+    return in_safe_units(divisor, x, axis, xp, floor=eps**0.5)
+
+
+decl_opr(
+    "LayerDivisor",
+    pyname="_layer_divisor",
+    desc="What :func:`layer_norm` divides by, which is finite also where the variance is not.",
+    inputs=["x"],
+    params=[OVER, EPS],
+    kernel=layer_divisor,
+    shape=lambda x, *, axis, eps: reduced_shape(x, axis=axis, keepdims=True),
+    dtypes="real floating",
+    grad={"x": "grad * _over_count(layer_norm(x, axis=axis, eps=eps), axis=axis)"},
+)
+
 decl_raw_opr(
     "_layer_norm_backward",
     inputs=["grad", "x"],
     params=[OVER, EPS],
     body=[
-        "dtype = grad.dtype",
-        "if dtype.itemsize == 2:",
-        "    grad, x = astype(grad, 'float32'), astype(x, 'float32')",
+        "dtype = x.dtype",
+        "grad, x = _widened(grad), _widened(x)",
         "y = layer_norm(x, axis=axis, eps=eps)",
         "centred = grad - mean(grad, axis=axis, keepdims=True)",
         "across = centred - y * mean(grad * y, axis=axis, keepdims=True)",
-        "slope = across / sqrt(var(x, axis=axis, keepdims=True) + eps)",
+        "slope = across / _layer_divisor(x, axis=axis, eps=eps)",
         "output = slope if slope.dtype == dtype else astype(slope, dtype)",
     ],
     samples=cases(on((2, 4), (2, 4))),
@@ -223,20 +281,22 @@ def matches(labels, classes, axis):
     return classes[(..., *[None] * behind)] == labels[(..., None, *[slice(None)] * behind)]
 
 
+def checked_labels(labels, classes):
+    problem = f"the label {{}} is not one of the {classes} classes"
+    return checked(labels, Bounds("cross_entropy", 0, classes, problem))
+
+
 def one_hot(labels, scores, axis, xp):
-    """NaN for a label that is no class, since a lazy or traced array has no way to raise."""
+    """NaN for a label that is no class under jax.export and shard_map, which cannot raise."""
+    labels = checked_labels(labels, scores.shape[axis])
     mask = matches(labels, count_up(scores.shape[axis], scores, xp), axis)
     return xp.where(xp.any(mask, axis=axis, keepdims=True), xp.astype(mask, scores.dtype), math.nan)
 
 
 def at_labels(scores, labels, axis):
     """NumPy's key for the score of each example's class."""
-    classes = scores.shape[axis]
-    wrong = labels[(labels < 0) | (labels >= classes)]
-    if wrong.size:
-        raise IndexError(f"the label {wrong[0]} is not one of the {classes} classes")
     key = list(np.indices(labels.shape, sparse=True))
-    key.insert(axis % scores.ndim, labels)
+    key.insert(axis % scores.ndim, checked_labels(labels, scores.shape[axis]))
     return tuple(key)
 
 
@@ -268,7 +328,7 @@ def cross_entropy(pick):
 def loss_shape(logits, labels, *, axis, reduction):
     """``labels`` has the shape of ``logits`` without ``axis``; so has the loss, unless reduced."""
     needed = reduced_shape(logits, axis=axis, keepdims=False)
-    if not may_equal(unguarded(labels), unguarded(needed)):
+    if not may_equal(without_unknowns(labels), without_unknowns(needed)):
         raise ValueError(f"labels has shape {labels}, but logits of shape {logits} need {needed}")
     return needed if reduction == "none" else ()
 
@@ -281,8 +341,8 @@ decl_opr(
 
     .. math:: -\ln \frac{e^{x_c}}{\sum_j e^{x_j}}
 
-    A label that is no class is an error. JAX and Dask cannot look at labels when they are called,
-    so there it gives NaN.
+    A label that is no class is an error. Under ``jax.jit`` and on Dask, it comes when the result
+    is computed. Only ``jax.export`` and ``shard_map`` cannot raise, and give NaN.
     """,
     inputs=[
         Doc("logits", "The scores, before any :func:`softmax`."),
@@ -326,7 +386,7 @@ decl_raw_opr(
     inputs=["grad", "logits", "labels"],
     params=[CLASSES, REDUCTION],
     body=[
-        "slope = _cross_entropy_slope(logits, labels, axis=axis)",
+        "slope = _cross_entropy_slope(_widened(logits), labels, axis=axis)",
         "if reduction == 'mean':",
         "    examples = [each for each in range(logits.ndim) if each != axis % logits.ndim]",
         "    slope = _over_count(slope, axis=tuple(examples))",

@@ -5,6 +5,7 @@ Operators that repeat the elements of an array, shift them, or compare each with
 
 import itertools
 
+import _onnx
 import numpy as np
 from _cases import cases, on
 from _portable import flatten, fresh, index_dtype, per_block_on_dask, reshape
@@ -49,6 +50,7 @@ decl_opr(
             "The sum over each element's copies.",
         )
     },
+    complex_grad=True,
     samples=cases(
         on((2, 3), repetitions=(2, 1)),
         on((2,), repetitions=(2, 3)),
@@ -109,6 +111,7 @@ decl_opr(
     ),
     shape=lambda x, *, repeats, axis: replaced(x, axis, size_along(x, axis) * repeats),
     grad={"x": "_scatter_add(grad, repeat(_positions(x), repeats, axis=axis), x)"},
+    complex_grad=True,
     samples=cases(on((2, 3), repeats=2, axis=-1), on((2, 3), repeats=0, axis=0)),
 )
 
@@ -121,6 +124,8 @@ def repeated_shape(x, repeats, *, axis):
 
 
 def repeat_each(x, repeats, *, axis, xp):
+    if _onnx.exporting(x):
+        return _onnx.repeat(x, repeats, axis=axis, xp=xp)
     if xp.any(repeats < 0):
         raise ValueError("repeats must not be negative")
     return xp.repeat(x, xp.astype(repeats, index_dtype(xp)), axis=axis)
@@ -139,6 +144,7 @@ decl_opr(
         "x": "_scatter_add(grad, repeat(_positions(x), repeats, axis=axis), x)",
         "repeats": None,
     },
+    complex_grad=True,
     samples=cases(on((2, 3), np.array([2, 0, 1]), axis=-1), on((2, 3), np.array([2]), axis=0)),
 )
 
@@ -187,6 +193,7 @@ decl_opr(
             grad, -shift if isinstance(shift, int) else tuple(-n for n in shift), axis=axis
         )"""
     },
+    complex_grad=True,
     samples=cases(
         on((2, 3), shift=1),
         on((2, 3), shift=(1, -4), axis=(0, 1)),
@@ -208,7 +215,8 @@ decl_raw_opr(
     desc=r"""Subtract each element from the next along one axis: :math:`y_i = x_{i+1} - x_i`.
 
     Each of the ``n`` rounds shortens the axis by one. The result has the common dtype of the
-    arrays, which must be numeric, and each of them has a gradient.
+    arrays, which must be numeric, and each of them has a gradient. With ``n=0`` it is a copy of
+    ``x`` alone.
     """,
     inputs=[Doc("x", "An array with at least one axis.")],
     params=[
@@ -222,9 +230,9 @@ decl_raw_opr(
         "x = asarray(x)",
         "parts = [x]",
         "for place, end in (0, prepend), (2, append):",
-        "    if end is not None and asarray(end).ndim == 0:",
+        "    if n and end is not None and asarray(end).ndim == 0:",
         "        end = add(sum(zeros_like(x), axis=axis, dtype=x.dtype, keepdims=True), end)",
-        "    if end is not None:",
+        "    if n and end is not None:",
         "        parts.insert(place, end)",
         "rows = moveaxis(concat(parts, axis=axis), axis, 0)",
         "for _ in range(n):",

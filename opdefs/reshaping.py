@@ -14,7 +14,8 @@ from _sizes import as_tuple, differ, replaced, size_along
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from opdsl.dsl import Doc, Field, decl_opr
-from opdsl.runtime.shapes import broadcast, known
+from opdsl.runtime.core.shapes import broadcast, known
+from opdsl.runtime.core.traits import always, with_traits
 
 Axes = int | tuple[int, ...]
 
@@ -53,13 +54,16 @@ decl_opr(
         ),
     ],
     kernel={
-        "numpy": lambda x, *, shape, copy: x.reshape(shape, copy=copy),
+        "numpy": with_traits(
+            lambda x, *, shape, copy: x.reshape(shape, copy=copy), reshapes=always
+        ),
         "default": lambda x, *, shape, copy, xp: reshape(
             x, reshaped(x.shape, shape=shape), xp, copy
         ),
     },
     shape=reshaped,
     grad={"x": Doc("_reshape_like(grad, x)", "The gradient, reshaped to the shape of ``x``.")},
+    complex_grad=True,
     view=True,
     samples=cases(
         on((2, 3), shape=(3, 2)),
@@ -81,13 +85,14 @@ decl_opr(
     pyname="_reshape_like",
     inputs=["x", "like"],
     kernel={
-        "numpy": lambda x, like: x.reshape(like.shape),
+        "numpy": with_traits(lambda x, like: x.reshape(like.shape), reshapes=always, shape_from=1),
         "default": lambda x, like, *, xp: reshape(x, like.shape, xp),
     },
     shape=lambda x, like: like,
     shape_only=["like"],
     out_dtype="x",
     grad={"x": "_reshape_like(grad, x)"},
+    complex_grad=True,
     view=True,
     samples=cases(on((2, 3), (6,)), on((1,), ()), on((0, 2), (3, 0))),
 )
@@ -111,6 +116,7 @@ decl_opr(
     },
     shape=expanded,
     grad={"x": "squeeze(grad, axis)"},
+    complex_grad=True,
     view=True,
     samples=cases(on((2, 3), axis=1), on((), axis=0), on((2, 0), axis=(-1, 0))),
     examples="""
@@ -138,6 +144,7 @@ decl_opr(
     kernel=lambda x, *, axis, xp: xp.squeeze(x, axis=axis),
     shape=squeezed,
     grad={"x": "expand_dims(grad, axis)"},
+    complex_grad=True,
     view=True,
     samples=cases(on((2, 1, 3), axis=1), on((1,), axis=0), on((1, 0, 1), axis=(-1, 0))),
     examples="""
@@ -155,6 +162,11 @@ def permuted(x, *, axes):
     return tuple(x[axis] for axis in normalize_axis_tuple(axes, len(x)))
 
 
+def is_inverse(call, earlier):
+    first, second = earlier.fields["axes"], call.fields["axes"]
+    return all(first[axis] % len(first) == index for index, axis in enumerate(second))
+
+
 decl_opr(
     "PermuteDims",
     desc="Put the axes in another order.",
@@ -168,11 +180,12 @@ decl_opr(
         )
     ],
     kernel={
-        "numpy": lambda x, *, axes: x.transpose(axes),
+        "numpy": with_traits(lambda x, *, axes: x.transpose(axes), undoes=is_inverse),
         "default": lambda x, *, axes, xp: xp.permute_dims(x, tuple(a % x.ndim for a in axes)),
     },
     shape=permuted,
     grad={"x": "moveaxis(grad, tuple(range(len(axes))), axes)"},
+    complex_grad=True,
     view=True,
     samples=cases(on((2, 3, 4), axes=(2, 0, 1)), on((2, 0), axes=(-1, 0)), on((), axes=())),
     examples="""
@@ -205,6 +218,7 @@ decl_opr(
     kernel=lambda x, *, xp, **fields: xp.permute_dims(x, moved(range(x.ndim), **fields)),
     shape=moved,
     grad={"x": "moveaxis(grad, destination, source)"},
+    complex_grad=True,
     view=True,
     samples=cases(
         on((2, 3, 4), source=0, destination=-1),
@@ -232,6 +246,7 @@ decl_opr(
     kernel=lambda x, *, axis, xp: xp.flip(x, axis=axis),
     shape=flipped,
     grad={"x": "flip(grad, axis=axis)"},
+    complex_grad=True,
     view=True,
     samples=cases(on((2, 3)), on((2, 3), axis=-1), on((2, 0, 3), axis=(0, 2)), on(())),
     examples="""
@@ -263,6 +278,7 @@ decl_opr(
     kernel=unstack,
     shape=unstacked,
     grad={"x": "stack(grads, axis=axis)"},
+    complex_grad=True,
     view=True,
     samples=cases(on((2, 3)), on((2, 3), axis=-1), on((2,)), on((2, 0))),
     examples="""
@@ -293,11 +309,12 @@ decl_opr(
         Field("shape", int | tuple[int, ...], doc="The result's shape.", min=0, positional=True)
     ],
     kernel={
-        "numpy": lambda x, *, shape: np.broadcast_to(x, shape),
+        "numpy": with_traits(lambda x, *, shape: np.broadcast_to(x, shape), reshapes=always),
         "default": lambda x, *, shape, xp: xp.broadcast_to(x, as_tuple(shape)),
     },
     shape=broadcast_to_shape,
     grad={"x": Doc("grad", "Summed over the repeats.")},
+    complex_grad=True,
     view=True,
     samples=cases(on((3,), shape=(2, 3)), on((2, 1), shape=(2, 0)), on((), shape=(2,))),
     examples="""
@@ -329,6 +346,7 @@ decl_opr(
     shape=broadcast_shapes,
     out_dtype=own_dtypes,
     grad={"arrays": Doc("grads", "Each is summed over its repeats.")},
+    complex_grad=True,
     view=True,
     samples=cases(on((2, 1), (3,), ()), on((2,), np.arange(2)), on((1,), (2, 0))),
     examples="""

@@ -6,15 +6,23 @@ number, and equal elements always keep the order that they came in.
 
 from typing import Literal
 
+import _onnx
 import _picking
 import numpy as np
 from _cases import cases, on
 from _portable import count_up, cut, index_dtype
 from _precision import REAL
+from _signs import as_signed, is_unsigned, may_wrap, signs_differ
 from _sizes import replaced, size_along
+from array_api_compat import is_numpy_array
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
-from opdsl.runtime.shapes import known
+from opdsl.runtime.core.shapes import known
+from opdsl.runtime.core.traits import with_traits
+
+sort = _onnx.standard("sort", _onnx.sort)
+argsort = _onnx.standard("argsort", _onnx.argsort)
+searchsorted = _onnx.standard("searchsorted", _onnx.searchsorted)
 
 axis = Field("axis", int, -1, "The axis along which elements are compared.")
 
@@ -39,7 +47,9 @@ sorting = {
 decl_opr(
     "Sort",
     desc="Sort the elements along one axis.",
-    kernel=lambda x, *, axis, descending, stable, xp: xp.sort(x, axis=axis, descending=descending),
+    kernel=lambda x, *, axis, descending, stable, xp: sort(
+        x, axis=axis, descending=descending, xp=xp
+    ),
     grad={
         "x": Doc(
             """take_along_axis(
@@ -59,8 +69,8 @@ decl_opr(
 decl_opr(
     "Argsort",
     desc="Find the indices that would sort an array along one axis.",
-    kernel=lambda x, *, axis, descending, stable, xp: xp.argsort(
-        x, axis=axis, descending=descending
+    kernel=lambda x, *, axis, descending, stable, xp: argsort(
+        x, axis=axis, descending=descending, xp=xp
     ),
     out_dtype="int64",
     grad={},
@@ -81,8 +91,8 @@ def top_k_shapes(x, *, k, axis, largest):
 
 
 def top_k(x, *, k, axis, largest, xp):
-    indices = cut(xp.argsort(x, axis=axis, descending=largest), axis, slice(k))
-    return _picking.take_along_axis(x, indices, axis=axis, xp=xp), indices
+    indices = cut(argsort(x, axis=axis, descending=largest, xp=xp), axis, slice(k))
+    return _picking.pick_along_axis(x, indices, axis, xp), indices
 
 
 decl_opr(
@@ -125,7 +135,7 @@ decl_raw_opr(
     "searchsorted",
     desc="""Find where values would have to go in a sorted vector to keep it sorted.
 
-    Both arrays must be real, and are compared in their common dtype.
+    Both arrays must be real, and are compared as :func:`less` compares them.
     """,
     inputs=[Doc("x1", "A vector in ascending order."), Doc("x2", "The values, in any shape.")],
     params=[side, Field("sorter", object, None, "Indices that sort ``x1``, if it is not sorted.")],
@@ -140,14 +150,40 @@ decl_raw_opr(
 )
 
 
+def exactly(search):
+    """Give a search unsigned integers as signed ones, which are in the same order."""
+
+    def kernel(x1, x2, *, side, xp):
+        mixed, unsigned = signs_differ(x1, x2), is_unsigned(x1)
+        if not (mixed or (may_wrap(x1, xp) and not is_numpy_array(x1))):
+            return search(x1, x2, side=side, xp=xp)
+        x1, x2 = as_signed(x1, xp), as_signed(x2, xp)
+        flip = xp.iinfo(x1.dtype).min if unsigned else 0
+        found = search(x1 ^ flip, x2 ^ flip, side=side, xp=xp)
+        return xp.where(x2 < 0, 0 if unsigned else x1.shape[0], found) if mixed else found
+
+    return kernel
+
+
+@exactly
+def numpy_search(x1, x2, *, side, xp):
+    return np.searchsorted(x1, x2, side)
+
+
+@exactly
+def jax_search(x1, x2, *, side, xp):
+    return xp.searchsorted(x1, x2, side).astype(index_dtype(xp))
+
+
+@exactly
 def torch_search(x1, x2, *, side, xp):
     """Torch's own search goes astray at NaN, so it sees infinity there, and is then put right."""
     if not xp.isdtype(x1.dtype, "real floating"):
         wide = (xp.astype(x, xp.int64).contiguous() for x in (x1, x2))
-        return xp.searchsorted(*wide, side=side)
+        return searchsorted(*wide, side=side, xp=xp)
     numbers = xp.count_nonzero(~xp.isnan(x1))
-    found = xp.searchsorted(
-        *(xp.where(xp.isnan(x), xp.inf, x).contiguous() for x in (x1, x2)), side=side
+    found = searchsorted(
+        *(xp.where(xp.isnan(x), xp.inf, x).contiguous() for x in (x1, x2)), side=side, xp=xp
     )
     at_nan = numbers if side == "left" else x1.shape[0]
     return xp.where(xp.isnan(x2), at_nan, xp.minimum(found, numbers))
@@ -159,9 +195,11 @@ decl_opr(
     inputs=["x1", "x2"],
     params=[side],
     kernel={
-        "numpy": lambda x1, x2, *, side: np.searchsorted(x1, x2, side),
+        "numpy": with_traits(
+            lambda x1, x2, *, side: numpy_search(x1, x2, side=side, xp=np), mixes_signs=True
+        ),
         "torch": torch_search,
-        "jax": lambda x1, x2, *, side, xp: xp.searchsorted(x1, x2, side).astype(index_dtype(xp)),
+        "jax": jax_search,
     },
     shape="(n), (...) -> (...)",
     dtypes=REAL,

@@ -5,6 +5,9 @@ each returns a view of its first input and passes the gradient to that input alo
 
 In a graph, an operator with a side effect runs only if an output depends on it, which
 :func:`virtual_dep` arranges. Under ``trace`` and ``jit``, every such call is kept.
+
+They take the arrays of PyTorch, JAX and Dask too, as each one's page says. Under a framework's
+``vmap``, one with a side effect runs for each member in turn.
 """
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
@@ -134,6 +137,9 @@ decl_raw_opr(
 
     Other uses of ``src`` still add theirs. Inside the getter, ``grad(graph.grad_target, y)`` gives
     what has reached this operator's output ``y``; any other nested gradient raises ``GradError``.
+
+    A framework's forward mode raises. ``jax.jit`` and ``torch.compile`` run the getter only as they
+    trace. ``torch.compile`` does so before ``y`` is set, so a getter that reads ``y`` raises there.
     """,
     inputs=[
         Doc("src", "The array whose gradient to replace."),

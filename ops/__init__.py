@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from opdsl.runtime.package import lazy_exports
 
 if TYPE_CHECKING:
+    from . import fft, linalg
     from . import params as params
     from ._activations import _gelu_tanh_slope as _gelu_tanh_slope
     from ._activations import (
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
         softplus,
         softplus_,
     )
+    from ._arithmetic import _conj_if_complex as _conj_if_complex
     from ._arithmetic import _is_invertible as _is_invertible
+    from ._arithmetic import _sign_backward as _sign_backward
     from ._arithmetic import (
         abs,
         abs_,
@@ -75,6 +78,7 @@ if TYPE_CHECKING:
     from ._conversion import _convert as _convert
     from ._conversion import _from_capsule as _from_capsule
     from ._conversion import _from_python as _from_python
+    from ._conversion import _widened as _widened
     from ._conversion import asarray, astype, from_dlpack
     from ._convolution import _conv2d_input_gradient as _conv2d_input_gradient
     from ._convolution import _conv2d_weight_gradient as _conv2d_weight_gradient
@@ -105,6 +109,25 @@ if TYPE_CHECKING:
     from ._cumulative import _recurrence as _recurrence
     from ._cumulative import _shift as _shift
     from ._cumulative import cumulative_prod, cumulative_sum
+    from ._determinants import _cofactor_curvature as _cofactor_curvature
+    from ._determinants import _cofactor_slope as _cofactor_slope
+    from ._determinants import _cofactors as _cofactors
+    from ._determinants import _inverse_unless as _inverse_unless
+    from ._eigenvalues import _eig as _eig
+    from ._eigenvalues import _eig_backward as _eig_backward
+    from ._eigenvalues import _eigh as _eigh
+    from ._eigenvalues import _eigh_backward as _eigh_backward
+    from ._eigenvalues import _eigvals_backward as _eigvals_backward
+    from ._eigenvalues import _eigvalsh_backward as _eigvalsh_backward
+    from ._eigenvalues import _from_eigenbasis as _from_eigenbasis
+    from ._eigenvalues import _known_eigvals as _known_eigvals
+    from ._eigenvalues import _known_eigvalsh as _known_eigvalsh
+    from ._eigenvalues import _known_svdvals as _known_svdvals
+    from ._eigenvalues import _off_span as _off_span
+    from ._eigenvalues import _recompose as _recompose
+    from ._eigenvalues import _svd as _svd
+    from ._eigenvalues import _svd_backward as _svd_backward
+    from ._exponentials import _weight as _weight
     from ._exponentials import (
         exp,
         exp_,
@@ -149,6 +172,7 @@ if TYPE_CHECKING:
     from ._indexing import _scatter_add as _scatter_add
     from ._indexing import _setitem as _setitem
     from ._indexing import _slice as _slice
+    from ._indexing import _unslice as _unslice
     from ._indexing import take, take_along_axis
     from ._joining import _split_like as _split_like
     from ._joining import concat, pad, stack
@@ -176,12 +200,26 @@ if TYPE_CHECKING:
         logical_xor,
         logical_xor_,
     )
+    from ._matrices import _on_diagonal as _on_diagonal
+    from ._matrices import _undiagonal as _undiagonal
+    from ._matrix_steps import _dagger as _dagger
+    from ._matrix_steps import _fold_complement as _fold_complement
+    from ._matrix_steps import _hold_phase as _hold_phase
+    from ._matrix_steps import _is_noise as _is_noise
+    from ._matrix_steps import _mirror_lower as _mirror_lower
+    from ._matrix_steps import _over_gap as _over_gap
+    from ._matrix_steps import _pivots as _pivots
+    from ._matrix_steps import _resize as _resize
+    from ._matrix_steps import _solve_unless as _solve_unless
+    from ._matrix_steps import _undefined_at as _undefined_at
     from ._moments import _deviation as _deviation
     from ._moments import _over_count as _over_count
     from ._moments import mean, std, var
     from ._normalization import _cross_entropy_backward as _cross_entropy_backward
     from ._normalization import _cross_entropy_slope as _cross_entropy_slope
+    from ._normalization import _layer_divisor as _layer_divisor
     from ._normalization import _layer_norm_backward as _layer_norm_backward
+    from ._normalization import _weights as _weights
     from ._normalization import (
         cross_entropy,
         layer_norm,
@@ -189,6 +227,7 @@ if TYPE_CHECKING:
         logsumexp,
         softmax,
     )
+    from ._norms import _norm_slope as _norm_slope
     from ._reductions import _product_of_others as _product_of_others
     from ._reductions import _spread as _spread
     from ._reductions import _sum_like as _sum_like
@@ -209,9 +248,18 @@ if TYPE_CHECKING:
         unstack,
     )
     from ._sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+    from ._solving import _cutoff_backward as _cutoff_backward
+    from ._solving import _pinv_backward as _pinv_backward
+    from ._solving import _solve_transposed as _solve_transposed
     from ._sorting import _search as _search
     from ._sorting import argsort, nonzero, searchsorted, sort, top_k
+    from ._triangular import _cholesky_backward as _cholesky_backward
+    from ._triangular import _qr_backward as _qr_backward
+    from ._trigonometry import _aligned as _aligned
+    from ._trigonometry import _cos_of_asin as _cos_of_asin
+    from ._trigonometry import _cosh_of_asinh as _cosh_of_asinh
     from ._trigonometry import _over_squared_radius as _over_squared_radius
+    from ._trigonometry import _sinh_of_acosh as _sinh_of_acosh
     from ._trigonometry import (
         acos,
         acos_,
@@ -254,9 +302,100 @@ if TYPE_CHECKING:
         virtual_loss,
     )
 else:
+    __digests__ = {
+        "_activations.py": "673e1e75efe355d2",
+        "_arithmetic.py": "fcea44bade689f0b",
+        "_comparison.py": "108f9cfac9cb486d",
+        "_conversion.py": "e5b65fee84bd335f",
+        "_convolution.py": "783e891d8be7d278",
+        "_creation.py": "1a9e984f7916754a",
+        "_cumulative.py": "ac1616fa07a28515",
+        "_determinants.py": "f070d47cf72886a7",
+        "_determinants_submodule.py": "ae2761ac3a8aed2f",
+        "_eigenvalues.py": "a199cacc2686557a",
+        "_eigenvalues_submodule.py": "e06725bb641e53fc",
+        "_exponentials.py": "9b523283a94df973",
+        "_extremes.py": "8a274830984fba39",
+        "_fft.py": "46c08b104ba82300",
+        "_floats.py": "de0f598cf4d8087b",
+        "_indexing.py": "7a8664c2daf9ccbf",
+        "_joining.py": "b2b85e0cd4934dae",
+        "_linalg.py": "4bcaf3b54af3aa14",
+        "_logic.py": "046363c658d945eb",
+        "_matrices.py": "0822e2d8352c68f3",
+        "_matrices_submodule.py": "c5e7630d8f9bca70",
+        "_matrix_steps.py": "c6d222ae0c12a6d4",
+        "_moments.py": "7bfeda22f1666fc3",
+        "_normalization.py": "2deaf1757c1de90c",
+        "_norms.py": "a5bc2f65081182dd",
+        "_norms_submodule.py": "845380af9fc175c4",
+        "_reductions.py": "411698d02107e5f0",
+        "_repeating.py": "421d2c2c3b28be56",
+        "_reshaping.py": "d22d1f6184b6d27c",
+        "_sets.py": "785168163439f38b",
+        "_solving.py": "0a5d9b32d242b3c7",
+        "_solving_submodule.py": "20dfa400565bd01f",
+        "_sorting.py": "0b4c85622287b8a0",
+        "_specs/.ignore": "1572510e42b9edb1",
+        "_specs/__init__.py": "71694ffc75ff5041",
+        "_specs/_cases.py": "64b6f331f561a793",
+        "_specs/_convolving.py": "430f4dafafa7d951",
+        "_specs/_elementwise.py": "b669d3b55b0eb2d9",
+        "_specs/_keys.py": "6f9bed9d88af4716",
+        "_specs/_making.py": "1739cb34b0e2ebfd",
+        "_specs/_matrices.py": "85856a5bc5eea2e3",
+        "_specs/_onnx.py": "a362b68bbdee39ef",
+        "_specs/_picking.py": "b97c32a092c09d74",
+        "_specs/_portable.py": "9f7081cb2d7da3d0",
+        "_specs/_precision.py": "c4251ff4ee015278",
+        "_specs/_reducing.py": "5a81cfa44833c6b6",
+        "_specs/_scaling.py": "1bd1146d6e600173",
+        "_specs/_signs.py": "556d7c9362f0de56",
+        "_specs/_sizes.py": "40a1ebc7b79b2857",
+        "_specs/_spectra.py": "dcbf73e3291643c9",
+        "_specs/_windows.py": "6e12f96ce84aa1db",
+        "_specs/activations.py": "a74dbcc9e8aa7311",
+        "_specs/arithmetic.py": "2dcb299b17a854cf",
+        "_specs/comparison.py": "dc9381bf61f2162f",
+        "_specs/conversion.py": "4f711cc72db216ba",
+        "_specs/convolution.py": "a48df439234e0b84",
+        "_specs/creation.py": "3b08d418ae196f09",
+        "_specs/cumulative.py": "35aa4b14ca3f7ed5",
+        "_specs/determinants.py": "dd9b9bb57892d0e7",
+        "_specs/eigenvalues.py": "98c4137aa0d35023",
+        "_specs/exponentials.py": "c2fae2be7cff1fe4",
+        "_specs/extremes.py": "e5fb1b122a78c29d",
+        "_specs/fft.py": "941e31072d94470b",
+        "_specs/floats.py": "60f61fe7efc4015b",
+        "_specs/indexing.py": "a8d1b8c7dce9fc0b",
+        "_specs/joining.py": "254dc4808f38ef3a",
+        "_specs/linalg.py": "eb71dcd14a558ce5",
+        "_specs/logic.py": "11da907c0130cb22",
+        "_specs/matrices.py": "4faeea11fca13eaf",
+        "_specs/matrix_steps.py": "0735efebf21050f2",
+        "_specs/moments.py": "aeac421d9bb9d25e",
+        "_specs/normalization.py": "f5cf42d986d6770c",
+        "_specs/norms.py": "9120fe83e1c00eb4",
+        "_specs/reductions.py": "7e7f32497dacbea2",
+        "_specs/repeating.py": "b71eb8a86daa568b",
+        "_specs/reshaping.py": "0c8fc52fa1844836",
+        "_specs/sets.py": "2c5b1967a8ca448c",
+        "_specs/solving.py": "505f067bb6d89f57",
+        "_specs/sorting.py": "f6988711d5ebf467",
+        "_specs/triangular.py": "7927a0354204f387",
+        "_specs/trigonometry.py": "e33cc9dca4cb4160",
+        "_triangular.py": "13361c382c46083c",
+        "_triangular_submodule.py": "de15dcf84112aa19",
+        "_trigonometry.py": "6b59661f1d625e36",
+        "_utility.py": "87ff08d35f827dcb",
+        "fft.py": "20384f2c14299d6f",
+        "linalg.py": "92ef0bf2212c18a5",
+        "params.py": "4d9fb7cdc19b97cc",
+        "py.typed": "e3b0c44298fc1c14",
+    }
     __getattr__, __dir__ = lazy_exports(
         __name__,
-        format_version=1,
+        format_version=2,
         modules={
             "_activations": (
                 "relu",
@@ -293,6 +432,7 @@ else:
                 "abs_",
                 "sign",
                 "sign_",
+                "_sign_backward",
                 "square",
                 "square_",
                 "sqrt",
@@ -305,6 +445,7 @@ else:
                 "imag",
                 "conj",
                 "conj_",
+                "_conj_if_complex",
             ),
             "_comparison": (
                 "equal",
@@ -326,6 +467,7 @@ else:
                 "asarray",
                 "from_dlpack",
                 "_convert",
+                "_widened",
                 "_from_python",
                 "_from_capsule",
             ),
@@ -365,6 +507,28 @@ else:
                 "_cumulative_sum_backward",
                 "_cumulative_prod_backward",
             ),
+            "_determinants": (
+                "_inverse_unless",
+                "_cofactors",
+                "_cofactor_slope",
+                "_cofactor_curvature",
+            ),
+            "_eigenvalues": (
+                "_eigh",
+                "_eigh_backward",
+                "_recompose",
+                "_known_eigvalsh",
+                "_eigvalsh_backward",
+                "_eig",
+                "_eig_backward",
+                "_from_eigenbasis",
+                "_eigvals_backward",
+                "_known_eigvals",
+                "_svd",
+                "_svd_backward",
+                "_off_span",
+                "_known_svdvals",
+            ),
             "_exponentials": (
                 "exp",
                 "exp_",
@@ -380,6 +544,7 @@ else:
                 "log10_",
                 "logaddexp",
                 "logaddexp_",
+                "_weight",
             ),
             "_extremes": ("max", "min", "argmax", "argmin", "_share_among_ties"),
             "_floats": (
@@ -408,6 +573,7 @@ else:
                 "_getitem",
                 "_setitem",
                 "_slice",
+                "_unslice",
                 "_gather",
                 "_put",
                 "_put_",
@@ -443,17 +609,33 @@ else:
                 "bitwise_right_shift",
                 "bitwise_right_shift_",
             ),
+            "_matrices": ("_undiagonal", "_on_diagonal"),
+            "_matrix_steps": (
+                "_dagger",
+                "_mirror_lower",
+                "_resize",
+                "_is_noise",
+                "_undefined_at",
+                "_over_gap",
+                "_solve_unless",
+                "_pivots",
+                "_hold_phase",
+                "_fold_complement",
+            ),
             "_moments": ("mean", "var", "std", "_over_count", "_deviation"),
             "_normalization": (
                 "softmax",
                 "log_softmax",
                 "logsumexp",
+                "_weights",
                 "layer_norm",
+                "_layer_divisor",
                 "_layer_norm_backward",
                 "cross_entropy",
                 "_cross_entropy_backward",
                 "_cross_entropy_slope",
             ),
+            "_norms": ("_norm_slope",),
             "_reductions": (
                 "sum",
                 "prod",
@@ -491,6 +673,7 @@ else:
                 "unique_all",
                 "isin",
             ),
+            "_solving": ("_solve_transposed", "_pinv_backward", "_cutoff_backward"),
             "_sorting": (
                 "sort",
                 "argsort",
@@ -499,6 +682,7 @@ else:
                 "_search",
                 "nonzero",
             ),
+            "_triangular": ("_cholesky_backward", "_qr_backward"),
             "_trigonometry": (
                 "sin",
                 "sin_",
@@ -527,6 +711,10 @@ else:
                 "acosh_",
                 "atanh",
                 "atanh_",
+                "_aligned",
+                "_cos_of_asin",
+                "_cosh_of_asinh",
+                "_sinh_of_acosh",
             ),
             "_utility": (
                 "identity",
@@ -541,6 +729,8 @@ else:
                 "persistent_output_storage",
                 "require_input_dynamic_storage",
             ),
+            "fft": (),
+            "linalg": (),
         },
     )
 
@@ -618,6 +808,7 @@ __all__ = [
     "expm1",
     "expm1_",
     "eye",
+    "fft",
     "flip",
     "floor",
     "floor_",
@@ -641,6 +832,7 @@ __all__ = [
     "layer_norm",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",

@@ -175,6 +175,8 @@ def sigmoid(x: Array, *, out: Array | None = None) -> Array:
     x
         grad * (result * (1 - result))
 
+        Zero where the result rounds to 0 or 1.
+
         Saves ``result``.
 
     Variants
@@ -229,6 +231,8 @@ def sigmoid_(x: Array) -> Array:
     --------
     x
         grad * (result * (1 - result))
+
+        Zero where the result rounds to 0 or 1.
 
         Saves ``result``.
 
@@ -499,9 +503,10 @@ def _gelu_tanh_slope(x: Array) -> Any:
         NumPy, PyTorch, JAX and Dask.
     """
     from ._comparison import clip
+    from ._conversion import _widened
     from ._trigonometry import tanh
 
-    x = clip(x, -10, 10)
+    x = clip(_widened(x), -10, 10)
     t = tanh(0.7978845608028654 * x * (1 + 0.044715 * x * x))
     output = 0.5 * (1 + t) * (1 + (1 - t) * 0.7978845608028654 * x * (1 + 3 * 0.044715 * x * x))
     return output

@@ -441,6 +441,7 @@ _where = Operator(
         Formula(("x1",), _where_grad_x1, saves=("condition",)),
         Formula(("x2",), _where_grad_x2, saves=("condition",)),
     ),
+    complex_grad=True,
 )
 
 
@@ -490,6 +491,8 @@ def where(condition: Array, x1: Array, x2: Array, *, out: Array | None = None) -
         where(condition, 0, grad)
 
         Saves ``condition``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------

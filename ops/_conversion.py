@@ -33,6 +33,7 @@ _astype = Operator(
     shape=Signature("(...) -> (...)", [(...,)], lambda: [(...,)]),
     out_dtype=_spec.loader("astype", "out_dtype"),
     formulas=(Formula(("x",), _astype_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -90,9 +91,11 @@ def astype(
     x
         grad
 
-        Only a floating result has a gradient.
+        Only a real or complex floating result has a gradient.
 
         Saves nothing.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -126,8 +129,8 @@ def asarray(
 ) -> Array:
     """Make an array from nested lists, a scalar or a buffer.
 
-    An array of any kind stays of that kind, and a gradient passes through it. With
-    ``copy=False``, a conversion that needs a copy raises.
+    An array of any kind stays of that kind, and a gradient passes through it, also from inside
+    the lists. With ``copy=False``, a conversion that needs a copy raises.
 
     Example
     -------
@@ -176,8 +179,15 @@ def asarray(
     :func:`astype`, :func:`from_dlpack`
     """
     dtype, device, copy = _asarray.convert(dtype, device, copy)
+    from ._joining import stack
+
     if not hasattr(obj, 'dtype'):
-        obj, copy = _from_python(data=obj, dtype=dtype, copy=copy), None
+        from opdsl.runtime.core.backends import nests_arrays
+
+        if copy is not False and nests_arrays(obj):
+            obj, copy = stack([asarray(item, dtype=dtype) for item in obj]), None
+        else:
+            obj, copy = _from_python(data=obj, dtype=dtype, copy=copy), None
     output = _convert(obj, dtype=dtype, device=device, copy=copy)
     return output
 
@@ -238,7 +248,7 @@ def from_dlpack(x: Any, *, device: object = None, copy: bool | None = None) -> A
     :func:`asarray`
     """
     device, copy = _from_dlpack.convert(device, copy)
-    from opdsl.runtime.dispatch import is_array
+    from opdsl.runtime.core.backends import is_array
 
     array = x if is_array(x) else _from_capsule(exporter=x, copy=copy)
     output = _convert(array, device=device, copy=copy)
@@ -261,6 +271,7 @@ _convert_ = Operator(
     shape=Signature("(...) -> (...)", [(...,)], lambda: [(...,)]),
     out_dtype=_spec.loader("_convert", "out_dtype"),
     formulas=(Formula(("x",), _convert__grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -311,12 +322,38 @@ def _convert(
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
         NumPy, PyTorch, JAX and Dask.
     """
     return _convert_.call(x, dtype, device, copy)
+
+
+_widened_ = Composite("_widened", arrays=("x",))
+
+
+@_widened_.wraps
+def _widened(x: Array) -> Any:
+    """A 16-bit float as ``float32``, for a formula. The runtime rounds its gradient once.
+
+    Inputs
+    ------
+    x : Array
+
+    Gradient
+    --------
+    Follows from the operators that this one calls.
+
+    Frameworks
+    ----------
+    Native
+        NumPy, PyTorch, JAX and Dask.
+    """
+    output = astype(x, 'float32') if x.dtype.itemsize == 2 else x
+    return output
 
 
 _from_python_ = Operator(

@@ -275,6 +275,8 @@ def _conv2d_input_gradient(
     like
         None: only its shape and dtype are read.
 
+    A gradient through complex values raises ``GradError``.
+
     Frameworks
     ----------
     Native
@@ -404,6 +406,8 @@ def _conv2d_weight_gradient(
         Saves ``dy``.
     like
         None: only its shape and dtype are read.
+
+    A gradient through complex values raises ``GradError``.
 
     Frameworks
     ----------
@@ -793,6 +797,7 @@ _window_sizes_ = Operator(
     ),
     kernels={"default": _spec.loader("_window_sizes", "kernel")},
     shape=_spec.loader("_window_sizes", "shape"),
+    out_dtype=_spec.loader("_window_sizes", "out_dtype"),
     formulas=(),
     shape_only=("like",),
 )
@@ -847,7 +852,7 @@ def _window_sizes(
     like
         Any dtype.
     result
-        The dtype of ``like``.
+        Computed from the dtypes of the inputs and the fields.
 
     Gradient
     --------

@@ -722,6 +722,7 @@ _meshgrid = Operator(
     shape=_spec.loader("meshgrid", "shape"),
     out_dtype=_spec.loader("meshgrid", "out_dtype"),
     formulas=(Formula(("arrays",), _meshgrid_grad_arrays),),
+    complex_grad=True,
 )
 
 
@@ -778,6 +779,8 @@ def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Arra
         ]
 
         Saves nothing.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -880,6 +883,7 @@ _tril = Operator(
         lambda m, n: [(..., m, n)],
     ),
     formulas=(Formula(("x",), _tril_grad_x),),
+    complex_grad=True,
 )
 
 
@@ -924,6 +928,8 @@ def tril(x: Array, *, k: int = 0) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -951,6 +957,7 @@ _triu = Operator(
         lambda m, n: [(..., m, n)],
     ),
     formulas=(Formula(("x",), _triu_grad_x),),
+    complex_grad=True,
 )
 
 
@@ -994,6 +1001,8 @@ def triu(x: Array, *, k: int = 0) -> Array:
         triu(grad, k=k)
 
         Saves nothing.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------

@@ -30,6 +30,7 @@ _cumulative_sum = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("cumulative_sum", "out_dtype"),
     formulas=(Formula(("x",), _cumulative_sum_grad_x),),
+    complex_grad=True,
 )
 
 
@@ -84,6 +85,8 @@ def cumulative_sum(
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -113,6 +116,7 @@ _cumulative_prod = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("cumulative_prod", "out_dtype"),
     formulas=(Formula(("x",), _cumulative_prod_grad_x, saves=("x",)),),
+    complex_grad=True,
 )
 
 
@@ -166,6 +170,8 @@ def cumulative_prod(
 
         Saves ``x``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -188,8 +194,9 @@ _shift_ = Operator(
     fields=(Field("axis", int), Field("step", Literal[1, -1]), Field("fill", int)),
     kernels={"default": _spec.loader("_shift", "kernel")},
     shape=_spec.loader("_shift", "shape"),
-    dtypes={("x",): ("real floating",)},
+    dtypes={("x",): ("real floating", "complex floating")},
     formulas=(Formula(("x",), _shift__grad_x),),
+    complex_grad=True,
 )
 
 
@@ -221,7 +228,7 @@ def _shift(
     Dtypes
     ------
     x
-        Any real floating dtype.
+        Any real floating dtype or any complex floating dtype.
     result
         The dtype of ``x``.
 
@@ -231,6 +238,8 @@ def _shift(
         _shift(grad, axis=axis, step=-step)
 
         Saves nothing.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -254,11 +263,12 @@ _recurrence_ = Operator(
     fields=(Field("axis", int), Field("step", Literal[1, -1])),
     kernels={"default": _spec.loader("_recurrence", "kernel")},
     shape=_spec.loader("_recurrence", "shape"),
-    dtypes={("a", "b"): ("real floating",)},
+    dtypes={("a", "b"): ("real floating", "complex floating")},
     formulas=(
         Formula(("a",), _recurrence__grad_a, saves=("a", "result")),
         Formula(("b",), _recurrence__grad_b, saves=("a",)),
     ),
+    complex_grad=True,
 )
 
 
@@ -290,7 +300,8 @@ def _recurrence(
     Dtypes
     ------
     a, b
-        Any real floating dtype. They are cast to their promoted dtype.
+        Any real floating dtype or any complex floating dtype. They are cast to their
+        promoted dtype.
     result
         The promoted dtype of the inputs.
 
@@ -304,6 +315,8 @@ def _recurrence(
         _adjoint(a, grad, axis=axis, step=step)
 
         Saves ``a``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -461,6 +474,9 @@ def _cumulative_prod_backward(
         NumPy, PyTorch, JAX and Dask.
     """
     axis, initial = _cumulative_prod_backward_.convert(axis, initial)
+    from ._conversion import _widened
+
     grad = grad[(*[slice(None)] * (axis % grad.ndim), slice(1, None))] if initial else grad
+    x = _widened(x)
     output = _product_before(x, axis=axis) * _adjoint(x, grad, axis=axis)
     return output

@@ -7,7 +7,7 @@
 from typing import Any
 
 from opdsl.dsl.carried import CarriedSpec
-from opdsl.runtime.binding import Array, Formula, Operator
+from opdsl.runtime.binding import Array, Composite, Formula, Operator
 
 _spec = CarriedSpec(__name__, __file__, "_specs/exponentials.py")
 
@@ -27,6 +27,7 @@ _exp = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("exp", "out_dtype"),
     formulas=(Formula(("x",), _exp_grad_x, saves=("result",)),),
+    complex_grad=True,
 )
 
 
@@ -61,6 +62,8 @@ def exp(x: Array, *, out: Array | None = None) -> Array:
         grad * result
 
         Saves ``result``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------
@@ -117,6 +120,8 @@ def exp_(x: Array) -> Array:
 
         Saves ``result``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -144,6 +149,7 @@ _expm1 = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("expm1", "out_dtype"),
     formulas=(Formula(("x",), _expm1_grad_x, saves=("x",)),),
+    complex_grad=True,
 )
 
 
@@ -178,6 +184,8 @@ def expm1(x: Array, *, out: Array | None = None) -> Array:
         grad * exp(x)
 
         Saves ``x``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------
@@ -234,6 +242,8 @@ def expm1_(x: Array) -> Array:
 
         Saves ``x``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -261,6 +271,7 @@ _log = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("log", "out_dtype"),
     formulas=(Formula(("x",), _log_grad_x, saves=("x",)),),
+    complex_grad=True,
 )
 
 
@@ -295,6 +306,8 @@ def log(x: Array, *, out: Array | None = None) -> Array:
         grad / x
 
         Saves ``x``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------
@@ -351,6 +364,8 @@ def log_(x: Array) -> Array:
 
         Saves ``x``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -378,6 +393,7 @@ _log1p = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("log1p", "out_dtype"),
     formulas=(Formula(("x",), _log1p_grad_x, saves=("x",)),),
+    complex_grad=True,
 )
 
 
@@ -412,6 +428,8 @@ def log1p(x: Array, *, out: Array | None = None) -> Array:
         grad / (1 + x)
 
         Saves ``x``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------
@@ -468,6 +486,8 @@ def log1p_(x: Array) -> Array:
 
         Saves ``x``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -495,6 +515,7 @@ _log2 = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("log2", "out_dtype"),
     formulas=(Formula(("x",), _log2_grad_x, saves=("x",)),),
+    complex_grad=True,
 )
 
 
@@ -529,6 +550,8 @@ def log2(x: Array, *, out: Array | None = None) -> Array:
         grad / (x * 0.6931471805599453)
 
         Saves ``x``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------
@@ -585,6 +608,8 @@ def log2_(x: Array) -> Array:
 
         Saves ``x``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -598,7 +623,7 @@ def log2_(x: Array) -> Array:
 
 
 def _log10_grad_x(x: Any, grad: Any) -> Any:
-    return grad / (x * 2.302585092994046)
+    return grad * 0.43429448190325176 / x
 
 
 _log10 = Operator(
@@ -612,6 +637,7 @@ _log10 = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("log10", "out_dtype"),
     formulas=(Formula(("x",), _log10_grad_x, saves=("x",)),),
+    complex_grad=True,
 )
 
 
@@ -643,9 +669,11 @@ def log10(x: Array, *, out: Array | None = None) -> Array:
     Gradient
     --------
     x
-        grad / (x * 2.302585092994046)
+        grad * 0.43429448190325176 / x
 
         Saves ``x``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------
@@ -698,9 +726,11 @@ def log10_(x: Array) -> Array:
     Gradient
     --------
     x
-        grad / (x * 2.302585092994046)
+        grad * 0.43429448190325176 / x
 
         Saves ``x``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -715,15 +745,11 @@ def log10_(x: Array) -> Array:
 
 
 def _logaddexp_grad_x1(x1: Any, x2: Any, grad: Any) -> Any:
-    from ._activations import sigmoid
-
-    return grad * sigmoid(x1 - x2)
+    return grad * _weight(x1, x2)
 
 
 def _logaddexp_grad_x2(x1: Any, x2: Any, grad: Any) -> Any:
-    from ._activations import sigmoid
-
-    return grad * sigmoid(x2 - x1)
+    return grad * _weight(x2, x1)
 
 
 _logaddexp = Operator(
@@ -774,13 +800,14 @@ def logaddexp(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Gradient
     --------
     x1
-        grad * sigmoid(x1 - x2)
+        grad * _weight(x1, x2)
 
-        NaN where both are the same infinity.
+        The slope is the :func:`sigmoid` of ``x1 - x2``. It is zero for ``-inf``, even if
+        both are, and a half if both are ``inf``.
 
         Saves ``x1`` and ``x2``.
     x2
-        grad * sigmoid(x2 - x1)
+        grad * _weight(x2, x1)
 
         Saves ``x1`` and ``x2``.
 
@@ -838,13 +865,14 @@ def logaddexp_(x1: Array, x2: Array) -> Array:
     Gradient
     --------
     x1
-        grad * sigmoid(x1 - x2)
+        grad * _weight(x1, x2)
 
-        NaN where both are the same infinity.
+        The slope is the :func:`sigmoid` of ``x1 - x2``. It is zero for ``-inf``, even if
+        both are, and a half if both are ``inf``.
 
         Saves ``x1`` and ``x2``.
     x2
-        grad * sigmoid(x2 - x1)
+        grad * _weight(x2, x1)
 
         Saves ``x1`` and ``x2``.
 
@@ -858,3 +886,34 @@ def logaddexp_(x1: Array, x2: Array) -> Array:
     :func:`logsumexp`, :func:`softplus`
     """
     return _logaddexp.update(x1, x2)
+
+
+_weight_ = Composite("_weight", arrays=("a", "b"))
+
+
+@_weight_.wraps
+def _weight(a: Array, b: Array) -> Any:
+    """The slope of ``logaddexp(a, b)`` in ``a``, with no difference of equal infinities.
+
+    Inputs
+    ------
+    a : Array
+    b : Array
+
+    Gradient
+    --------
+    Follows from the operators that this one calls.
+
+    Frameworks
+    ----------
+    Native
+        NumPy, PyTorch, JAX and Dask.
+    """
+    from ._activations import sigmoid
+    from ._comparison import where
+    from ._conversion import _widened
+    from ._floats import isinf
+
+    tied = isinf(a) & (a == b)
+    output = sigmoid(_widened(where(tied & (a > 0), 0, a)) - where(tied, 0, _widened(b)))
+    return output

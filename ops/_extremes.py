@@ -328,11 +328,12 @@ def _share_among_ties(
     """
     axis, keepdims = _share_among_ties_.convert(axis, keepdims)
     from ._comparison import where
-    from ._conversion import astype
+    from ._conversion import _widened, astype
     from ._floats import isnan
     from ._reductions import _spread, count_nonzero
 
     taken = (x == _spread(extreme, x, axis=axis, keepdims=keepdims)) | isnan(x)
-    share = astype(grad / count_nonzero(taken, axis=axis, keepdims=keepdims), grad.dtype)
+    share = _widened(grad) / count_nonzero(taken, axis=axis, keepdims=keepdims)
+    share = astype(share, grad.dtype)
     output = where(taken, _spread(share, x, axis=axis, keepdims=keepdims), 0)
     return output

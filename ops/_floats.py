@@ -390,6 +390,7 @@ _round = Operator(
     shape="elementwise",
     dtypes={("x",): ("numeric",)},
     formulas=(Formula(("x",), _round_grad_x),),
+    complex_grad=True,
 )
 
 
@@ -428,6 +429,8 @@ def round(x: Array, *, out: Array | None = None) -> Array:
         Zero everywhere, also at the jumps.
 
         Saves nothing.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------
@@ -487,6 +490,8 @@ def round_(x: Array) -> Array:
         Zero everywhere, also at the jumps.
 
         Saves nothing.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------

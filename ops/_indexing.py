@@ -31,6 +31,7 @@ _take = Operator(
         Formula(("x",), _take_grad_x, saves=("indices",)),
         Formula(("indices",), None),
     ),
+    complex_grad=True,
 )
 
 
@@ -82,6 +83,8 @@ def take(x: Array, indices: Array, *, axis: int | None = None) -> Array:
     indices
         Not differentiable.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -110,6 +113,7 @@ _take_along_axis = Operator(
         Formula(("x",), _take_along_axis_grad_x, saves=("indices",)),
         Formula(("indices",), None),
     ),
+    complex_grad=True,
 )
 
 
@@ -161,6 +165,8 @@ def take_along_axis(x: Array, indices: Array, *, axis: int = -1) -> Array:
         Saves ``indices``.
     indices
         Not differentiable.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -234,12 +240,16 @@ _scatter_add_ = Operator(
         "jax": _spec.loader("_scatter_add", "kernel.jax"),
     },
     shape=_spec.loader("_scatter_add", "shape"),
-    dtypes={("values",): ("real floating",), ("positions",): ("signed integer",)},
+    dtypes={
+        ("values",): ("real floating", "complex floating"),
+        ("positions",): ("signed integer",),
+    },
     out_dtype=(0,),
     formulas=(
         Formula(("values",), _scatter_add__grad_values, saves=("positions",)),
         Formula(("positions",), None),
     ),
+    complex_grad=True,
     shape_only=("like",),
 )
 
@@ -261,7 +271,7 @@ def _scatter_add(values: Array, positions: Array, like: Array) -> Array:
     Dtypes
     ------
     values
-        Any real floating dtype.
+        Any real floating dtype or any complex floating dtype.
     positions
         Any signed integer dtype.
     like
@@ -279,6 +289,8 @@ def _scatter_add(values: Array, positions: Array, like: Array) -> Array:
         Not differentiable.
     like
         None: only its shape and dtype are read.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -317,7 +329,7 @@ def _getitem(x: Array, key: object) -> Any:
         PyTorch, JAX and Dask, through ``_gather``: the kernel runs on NumPy arrays.
     """
     (key,) = _getitem_.convert(key)
-    from opdsl.runtime.keys import split_key
+    from opdsl.runtime.arrays.keys import split_key
 
     entries, arrays = split_key(key)
     output = _gather(x, arrays, key=entries) if arrays else _slice(x, key=entries)
@@ -360,7 +372,7 @@ def _setitem(x: Array, key: Any, value: Any) -> Any:
     """
     from ._conversion import asarray
 
-    from opdsl.runtime.keys import split_key
+    from opdsl.runtime.arrays.keys import split_key
 
     entries, arrays = split_key(key)
     output = _put_(x, asarray(value, dtype=x.dtype, copy=True), arrays, key=entries)
@@ -385,6 +397,7 @@ _slice_ = Operator(
     kernels={"default": _spec.loader("_slice", "kernel")},
     shape=_spec.loader("_slice", "shape"),
     formulas=(Formula(("x",), _slice__grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -426,6 +439,8 @@ def _slice(
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -434,6 +449,81 @@ def _slice(
         PyTorch, JAX and Dask: the kernel runs on NumPy arrays.
     """
     return _slice_.call(x, key)
+
+
+def _unslice__grad_parts(keys: Any, grad: Any) -> Any:
+    return [_slice(grad, key=key) for key in keys]
+
+
+_unslice_ = Operator(
+    "_unslice",
+    inputs=("like", "*parts"),
+    fields=(
+        Field(
+            "keys",
+            tuple[tuple[int | Literal["...", "indices", "mask"] | tuple[int | None, int | None, int | None] | None, ...], ...],
+        ),
+    ),
+    kernels={"default": _spec.loader("_unslice", "kernel")},
+    shape=_spec.loader("_unslice", "shape"),
+    dtypes={("like", "parts"): ("real floating", "complex floating")},
+    out_dtype=(0,),
+    formulas=(Formula(("parts",), _unslice__grad_parts),),
+    complex_grad=True,
+    shape_only=("like",),
+)
+
+
+@_unslice_.binds
+def _unslice(
+    like: Array,
+    *parts: Array,
+    keys: tuple[tuple[int | Literal["...", "indices", "mask"] | tuple[int | None, int | None, int | None] | None, ...], ...],
+) -> Array:
+    """Add each of ``parts``, at its key, to zeros like ``like``: the gradient of many slices.
+
+    Inputs
+    ------
+    like : Array
+    *parts : Array
+        Any number of arrays, or one list of them.
+
+    Fields
+    ------
+    keys : tuple[tuple[int | Literal["...", "indices", "mask"] | tuple[int | None, int | None, int | None] | None, ...], ...]
+        Choices: ``"..."``, ``"indices"``, ``"mask"``.
+
+    Shape
+    -----
+    Computed from the shapes of the inputs and the fields.
+
+    Dtypes
+    ------
+    like, parts
+        Any real floating dtype or any complex floating dtype. They are cast to their
+        promoted dtype.
+    result
+        The dtype of ``like``.
+
+    Gradient
+    --------
+    parts
+        [_slice(grad, key=key) for key in keys]
+
+        Saves nothing.
+    like
+        None: only its shape and dtype are read.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
+    Frameworks
+    ----------
+    Native
+        NumPy.
+    Bridged
+        PyTorch, JAX and Dask: the kernel runs on NumPy arrays.
+    """
+    return _unslice_.call(like, parts, keys)
 
 
 def _gather__grad_x(x: Any, arrays: Any, key: Any, grad: Any) -> Any:
@@ -456,6 +546,7 @@ _gather_ = Operator(
         Formula(("x",), _gather__grad_x, saves=("arrays",)),
         Formula(("arrays",), None),
     ),
+    complex_grad=True,
 )
 
 
@@ -497,6 +588,8 @@ def _gather(
         Saves ``arrays``.
     arrays
         Not differentiable.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -540,6 +633,7 @@ _put__ = Operator(
         Formula(("value",), _put___grad_value, saves=("arrays",)),
         Formula(("arrays",), None),
     ),
+    complex_grad=True,
 )
 
 
@@ -593,6 +687,8 @@ def _put(
         Saves ``arrays``.
     arrays
         Not differentiable.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------
@@ -661,6 +757,8 @@ def _put_(
         Saves ``arrays``.
     arrays
         Not differentiable.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------

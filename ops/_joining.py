@@ -24,6 +24,7 @@ _concat = Operator(
     shape=_spec.loader("concat", "shape"),
     dtypes={("arrays",): ("any",)},
     formulas=(Formula(("arrays",), _concat_grad_arrays),),
+    complex_grad=True,
 )
 
 
@@ -68,6 +69,8 @@ def concat(*arrays: Array, axis: int | None = 0) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -93,6 +96,7 @@ _split_like_ = Operator(
     shape=_spec.loader("_split_like", "shape"),
     out_dtype=(0,),
     formulas=(Formula(("x",), _split_like__grad_x),),
+    complex_grad=True,
     shape_only=("likes",),
     view=True,
 )
@@ -140,6 +144,8 @@ def _split_like(x: Array, *likes: Array, axis: int | None) -> tuple[Array, ...]:
     likes
         None: only its shape and dtype are read.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -162,6 +168,7 @@ _stack = Operator(
     shape=_spec.loader("stack", "shape"),
     dtypes={("arrays",): ("any",)},
     formulas=(Formula(("arrays",), _stack_grad_arrays),),
+    complex_grad=True,
 )
 
 
@@ -205,6 +212,8 @@ def stack(*arrays: Array, axis: int = 0) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -235,6 +244,7 @@ _pad = Operator(
     shape=_spec.loader("pad", "shape"),
     out_dtype=_spec.loader("pad", "out_dtype"),
     formulas=(Formula(("x",), _pad_grad_x),),
+    complex_grad=True,
 )
 
 
@@ -305,6 +315,8 @@ def pad(
         An element also gets the gradient of each of its copies in the border.
 
         Saves nothing.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------

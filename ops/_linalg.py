@@ -44,6 +44,7 @@ _matmul = Operator(
         Formula(("x1",), _matmul_grad_x1, saves=("x2",)),
         Formula(("x2",), _matmul_grad_x2, saves=("x1",)),
     ),
+    complex_grad=True,
 )
 
 
@@ -96,6 +97,8 @@ def matmul(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
         )
 
         Saves ``x1``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Variants
     --------
@@ -170,6 +173,8 @@ def matmul_(x1: Array, x2: Array) -> Array:
 
         Saves ``x1``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -199,6 +204,7 @@ _matrix_transpose = Operator(
         lambda n, m: [(..., n, m)],
     ),
     formulas=(Formula(("x",), _matrix_transpose_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -242,6 +248,8 @@ def matrix_transpose(x: Array) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -255,15 +263,17 @@ def matrix_transpose(x: Array) -> Array:
 
 
 def _vecdot_grad_x1(x2: Any, axis: Any, grad: Any) -> Any:
+    from ._arithmetic import _conj_if_complex
     from ._reshaping import expand_dims
 
-    return expand_dims(grad, axis) * x2
+    return _conj_if_complex(expand_dims(grad, axis) * x2)
 
 
 def _vecdot_grad_x2(x1: Any, axis: Any, grad: Any) -> Any:
+    from ._arithmetic import _conj_if_complex
     from ._reshaping import expand_dims
 
-    return expand_dims(grad, axis) * x1
+    return expand_dims(grad, axis) * _conj_if_complex(x1)
 
 
 _vecdot = Operator(
@@ -280,6 +290,7 @@ _vecdot = Operator(
         Formula(("x1",), _vecdot_grad_x1, saves=("x2",)),
         Formula(("x2",), _vecdot_grad_x2, saves=("x1",)),
     ),
+    complex_grad=True,
 )
 
 
@@ -320,13 +331,15 @@ def vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Array:
     Gradient
     --------
     x1
-        expand_dims(grad, axis) * x2
+        _conj_if_complex(expand_dims(grad, axis) * x2)
 
         Saves ``x2``.
     x2
-        expand_dims(grad, axis) * x1
+        expand_dims(grad, axis) * _conj_if_complex(x1)
 
         Saves ``x1``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -359,6 +372,7 @@ _tensordot = Operator(
         Formula(("x1",), _tensordot_grad_x1, saves=("x2",)),
         Formula(("x2",), _tensordot_grad_x2, saves=("x1",)),
     ),
+    complex_grad=True,
 )
 
 
@@ -417,6 +431,8 @@ def tensordot(
         The gradient times ``x1``, summed over the axes that ``x1`` keeps.
 
         Saves ``x1``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------

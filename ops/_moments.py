@@ -7,7 +7,7 @@
 from typing import Any
 
 from opdsl.dsl.carried import CarriedSpec
-from opdsl.runtime.binding import Array, Composite, Field, Formula, Operator
+from opdsl.runtime.binding import Array, Field, Formula, Operator
 
 _spec = CarriedSpec(__name__, __file__, "_specs/moments.py")
 
@@ -30,6 +30,7 @@ _mean = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("mean", "out_dtype"),
     formulas=(Formula(("x",), _mean_grad_x),),
+    complex_grad=True,
 )
 
 
@@ -81,6 +82,8 @@ def mean(
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -94,9 +97,10 @@ def mean(
 
 
 def _var_grad_x(x: Any, axis: Any, correction: Any, keepdims: Any, grad: Any) -> Any:
+    from ._conversion import _widened
     from ._reductions import _spread
 
-    return _spread(2 * grad, x, axis=axis, keepdims=keepdims) * _deviation(x, axis=axis, correction=correction)
+    return _spread(2 * _widened(grad), x, axis=axis, keepdims=keepdims) * _deviation(_widened(x), axis=axis, correction=correction)
 
 
 _var = Operator(
@@ -165,7 +169,7 @@ def var(
     Gradient
     --------
     x
-        _spread(2 * grad, x, axis=axis, keepdims=keepdims) * _deviation(x, axis=axis, correction=correction)
+        _spread(2 * _widened(grad), x, axis=axis, keepdims=keepdims) * _deviation(_widened(x), axis=axis, correction=correction)
 
         The slope is :math:`2 (x_i - \bar{x}) / (n - \mathrm{correction})`.
 
@@ -192,9 +196,13 @@ def _std_grad_x(
     grad: Any,
 ) -> Any:
     from ._comparison import where
+    from ._conversion import _widened
     from ._reductions import _spread
 
-    return _spread(grad / where(result == 0, float('inf'), result), x, axis=axis, keepdims=keepdims) * _deviation(x, axis=axis, correction=correction)
+    return _spread(grad, x, axis=axis, keepdims=keepdims) * (
+                    _deviation(_widened(x), axis=axis, correction=correction)
+                    / _spread(where(result == 0, float('inf'), result), x, axis=axis, keepdims=keepdims)
+                )
 
 
 _std = Operator(
@@ -258,7 +266,10 @@ def std(
     Gradient
     --------
     x
-        _spread(grad / where(result == 0, float('inf'), result), x, axis=axis, keepdims=keepdims) * _deviation(x, axis=axis, correction=correction)
+        _spread(grad, x, axis=axis, keepdims=keepdims) * (
+            _deviation(_widened(x), axis=axis, correction=correction)
+            / _spread(where(result == 0, float('inf'), result), x, axis=axis, keepdims=keepdims)
+        )
 
         That of :func:`var`, over twice the result. Zero where all the elements are equal.
 
@@ -289,8 +300,9 @@ _over_count_ = Operator(
     ),
     kernels={"default": _spec.loader("_over_count", "kernel")},
     shape=_spec.loader("_over_count", "shape"),
-    dtypes={("x",): ("real floating",)},
+    dtypes={("x",): ("real floating", "complex floating")},
     formulas=(Formula(("x",), _over_count__grad_x),),
+    complex_grad=True,
 )
 
 
@@ -323,7 +335,7 @@ def _over_count(
     Dtypes
     ------
     x
-        Any real floating dtype.
+        Any real floating dtype or any complex floating dtype.
     result
         The dtype of ``x``.
 
@@ -334,6 +346,8 @@ def _over_count(
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -342,23 +356,31 @@ def _over_count(
     return _over_count_.call(x, axis, correction)
 
 
-_deviation_ = Composite(
+def _deviation__grad_x(axis: Any, correction: Any, grad: Any) -> Any:
+    return _deviation(grad, axis=axis, correction=correction)
+
+
+_deviation_ = Operator(
     "_deviation",
-    arrays=("x",),
+    inputs=("x",),
     fields=(
         Field("axis", int | tuple[int, ...] | None),
         Field("correction", float, min=0),
     ),
+    kernels={"default": _spec.loader("_deviation", "kernel")},
+    shape=_spec.loader("_deviation", "shape"),
+    dtypes={("x",): ("real floating",)},
+    formulas=(Formula(("x",), _deviation__grad_x),),
 )
 
 
-@_deviation_.wraps
+@_deviation_.binds
 def _deviation(
     x: Array,
     *,
     axis: int | tuple[int, ...] | None = None,
     correction: float = 0.0,
-) -> Any:
+) -> Array:
     """Half the slope of :func:`var`.
 
     Inputs
@@ -374,18 +396,27 @@ def _deviation(
 
         At least ``0``.
 
+    Shape
+    -----
+    The shape of the input.
+
+    Dtypes
+    ------
+    x
+        Any real floating dtype.
+    result
+        The dtype of ``x``.
+
     Gradient
     --------
-    Follows from the operators that this one calls.
+    x
+        _deviation(grad, axis=axis, correction=correction)
+
+        Saves nothing.
 
     Frameworks
     ----------
     Native
         NumPy, PyTorch, JAX and Dask.
     """
-    axis, correction = _deviation_.convert(axis, correction)
-    centred = x - mean(x, axis=axis, keepdims=True)
-    # Again, or the rounding of the mean would give equal elements a direction.
-    centred = centred - mean(centred, axis=axis, keepdims=True)
-    output = _over_count(centred, axis=axis, correction=correction)
-    return output
+    return _deviation_.call(x, axis, correction)

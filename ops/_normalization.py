@@ -84,10 +84,11 @@ def softmax(x: Array, *, axis: int | tuple[int, ...] | None = -1) -> Array:
 
 
 def _log_softmax_grad_x(result: Any, axis: Any, grad: Any) -> Any:
+    from ._conversion import _widened
     from ._exponentials import exp
     from ._reductions import sum
 
-    return grad - exp(result) * sum(grad, axis=axis, keepdims=True)
+    return grad - exp(_widened(result)) * sum(_widened(grad), axis=axis, keepdims=True)
 
 
 _log_softmax = Operator(
@@ -136,7 +137,7 @@ def log_softmax(x: Array, *, axis: int | tuple[int, ...] | None = -1) -> Array:
     Gradient
     --------
     x
-        grad - exp(result) * sum(grad, axis=axis, keepdims=True)
+        grad - exp(_widened(result)) * sum(_widened(grad), axis=axis, keepdims=True)
 
         Saves ``result``.
 
@@ -153,9 +154,10 @@ def log_softmax(x: Array, *, axis: int | tuple[int, ...] | None = -1) -> Array:
 
 
 def _logsumexp_grad_x(x: Any, axis: Any, keepdims: Any, grad: Any) -> Any:
+    from ._conversion import _widened
     from ._reductions import _spread
 
-    return _spread(grad, x, axis=axis, keepdims=keepdims) * softmax(x, axis=axis)
+    return _spread(grad, x, axis=axis, keepdims=keepdims) * _weights(_widened(x), axis=axis)
 
 
 _logsumexp = Operator(
@@ -213,9 +215,10 @@ def logsumexp(
     Gradient
     --------
     x
-        _spread(grad, x, axis=axis, keepdims=keepdims) * softmax(x, axis=axis)
+        _spread(grad, x, axis=axis, keepdims=keepdims) * _weights(_widened(x), axis=axis)
 
-        Zero for a score of ``-inf``, and NaN where the result is not finite.
+        The slopes are the :func:`softmax`. That of ``-inf`` is zero, even if every score is,
+        and scores of ``inf`` share equally.
 
         Saves ``x``.
 
@@ -231,8 +234,66 @@ def logsumexp(
     return _logsumexp.call(x, axis, keepdims)
 
 
+def _weights__grad_x(result: Any, axis: Any, grad: Any) -> Any:
+    from ._reductions import sum
+
+    return result * (grad - sum(grad * result, axis=axis, keepdims=True))
+
+
+_weights_ = Operator(
+    "_weights",
+    inputs=("x",),
+    fields=(Field("axis", int | tuple[int, ...] | None),),
+    kernels={"default": _spec.loader("_weights", "kernel")},
+    shape=_spec.loader("_weights", "shape"),
+    dtypes={("x",): ("real floating",)},
+    formulas=(Formula(("x",), _weights__grad_x, saves=("result",)),),
+)
+
+
+@_weights_.binds
+def _weights(x: Array, *, axis: int | tuple[int, ...] | None = -1) -> Array:
+    """The slopes of :func:`logsumexp`: a :func:`softmax` that infinite scores leave finite.
+
+    Inputs
+    ------
+    x : Array
+
+    Fields
+    ------
+    axis : int | tuple[int, ...] | None, default -1
+        The axis or axes to normalize over. ``None`` means all.
+
+    Shape
+    -----
+    The shape of the input.
+
+    Dtypes
+    ------
+    x
+        Any real floating dtype.
+    result
+        The dtype of ``x``.
+
+    Gradient
+    --------
+    x
+        result * (grad - sum(grad * result, axis=axis, keepdims=True))
+
+        Saves ``result``.
+
+    Frameworks
+    ----------
+    Native
+        NumPy, PyTorch, JAX and Dask.
+    """
+    return _weights_.call(x, axis)
+
+
 def _layer_norm_grad_x(x: Any, weight: Any, axis: Any, eps: Any, grad: Any) -> Any:
-    return _layer_norm_backward(grad if weight is None else grad * weight, x, axis=axis, eps=eps)
+    from ._conversion import _widened
+
+    return _layer_norm_backward(grad if weight is None else _widened(grad) * weight, x, axis=axis, eps=eps)
 
 
 def _layer_norm_grad_weight(x: Any, axis: Any, eps: Any, grad: Any) -> Any:
@@ -312,7 +373,7 @@ def layer_norm(
     Gradient
     --------
     x
-        _layer_norm_backward(grad if weight is None else grad * weight, x, axis=axis, eps=eps)
+        _layer_norm_backward(grad if weight is None else _widened(grad) * weight, x, axis=axis, eps=eps)
 
         With :math:`z` the standardized ``x`` and :math:`g` the weighted gradient, it is
         :math:`(g - \bar{g} - z \, \overline{g z}) / \sqrt{\sigma^2 + \epsilon}`.
@@ -337,6 +398,71 @@ def layer_norm(
     :func:`mean`, :func:`var`
     """
     return _layer_norm.call(x, weight, bias, axis, eps)
+
+
+def _layer_divisor__grad_x(x: Any, axis: Any, eps: Any, grad: Any) -> Any:
+    from ._moments import _over_count
+
+    return grad * _over_count(layer_norm(x, axis=axis, eps=eps), axis=axis)
+
+
+_layer_divisor_ = Operator(
+    "_layer_divisor",
+    inputs=("x",),
+    fields=(Field("axis", int | tuple[int, ...] | None), Field("eps", float, min=0)),
+    kernels={"default": _spec.loader("_layer_divisor", "kernel")},
+    shape=_spec.loader("_layer_divisor", "shape"),
+    dtypes={("x",): ("real floating",)},
+    formulas=(Formula(("x",), _layer_divisor__grad_x, saves=("x",)),),
+)
+
+
+@_layer_divisor_.binds
+def _layer_divisor(
+    x: Array,
+    *,
+    axis: int | tuple[int, ...] | None = -1,
+    eps: float = 1e-05,
+) -> Array:
+    """What :func:`layer_norm` divides by, which is finite also where the variance is not.
+
+    Inputs
+    ------
+    x : Array
+
+    Fields
+    ------
+    axis : int | tuple[int, ...] | None, default -1
+        The axis or axes to normalize over. ``None`` means all.
+    eps : float, default 1e-05
+        Keeps the divisor above zero.
+
+        At least ``0``.
+
+    Shape
+    -----
+    Computed from the shapes of the inputs and the fields.
+
+    Dtypes
+    ------
+    x
+        Any real floating dtype.
+    result
+        The dtype of ``x``.
+
+    Gradient
+    --------
+    x
+        grad * _over_count(layer_norm(x, axis=axis, eps=eps), axis=axis)
+
+        Saves ``x``.
+
+    Frameworks
+    ----------
+    Native
+        NumPy, PyTorch, JAX and Dask.
+    """
+    return _layer_divisor_.call(x, axis, eps)
 
 
 _layer_norm_backward_ = Composite(
@@ -380,17 +506,15 @@ def _layer_norm_backward(
         NumPy, PyTorch, JAX and Dask.
     """
     axis, eps = _layer_norm_backward_.convert(axis, eps)
-    from ._arithmetic import sqrt
-    from ._conversion import astype
-    from ._moments import mean, var
+    from ._conversion import _widened, astype
+    from ._moments import mean
 
-    dtype = grad.dtype
-    if dtype.itemsize == 2:
-        grad, x = astype(grad, 'float32'), astype(x, 'float32')
+    dtype = x.dtype
+    grad, x = _widened(grad), _widened(x)
     y = layer_norm(x, axis=axis, eps=eps)
     centred = grad - mean(grad, axis=axis, keepdims=True)
     across = centred - y * mean(grad * y, axis=axis, keepdims=True)
-    slope = across / sqrt(var(x, axis=axis, keepdims=True) + eps)
+    slope = across / _layer_divisor(x, axis=axis, eps=eps)
     output = slope if slope.dtype == dtype else astype(slope, dtype)
     return output
 
@@ -438,8 +562,8 @@ def cross_entropy(
 
     .. math:: -\ln \frac{e^{x_c}}{\sum_j e^{x_j}}
 
-    A label that is no class is an error. JAX and Dask cannot look at labels when they are called,
-    so there it gives NaN.
+    A label that is no class is an error. Under ``jax.jit`` and on Dask, it comes when the result
+    is computed. Only ``jax.export`` and ``shard_map`` cannot raise, and give NaN.
 
     Example
     -------
@@ -544,10 +668,11 @@ def _cross_entropy_backward(
         NumPy, PyTorch, JAX and Dask.
     """
     axis, reduction = _cross_entropy_backward_.convert(axis, reduction)
+    from ._conversion import _widened
     from ._moments import _over_count
     from ._reshaping import expand_dims
 
-    slope = _cross_entropy_slope(logits, labels, axis=axis)
+    slope = _cross_entropy_slope(_widened(logits), labels, axis=axis)
     if reduction == 'mean':
         examples = [each for each in range(logits.ndim) if each != axis % logits.ndim]
         slope = _over_count(slope, axis=tuple(examples))

@@ -33,6 +33,7 @@ _sum = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("sum", "out_dtype"),
     formulas=(Formula(("x",), _sum_grad_x),),
+    complex_grad=True,
 )
 
 
@@ -89,6 +90,8 @@ def sum(
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -121,6 +124,7 @@ _prod = Operator(
     dtypes={("x",): ("bool", "numeric")},
     out_dtype=_spec.loader("prod", "out_dtype"),
     formulas=(Formula(("x",), _prod_grad_x, saves=("x",)),),
+    complex_grad=True,
 )
 
 
@@ -172,6 +176,8 @@ def prod(
         The product of the other elements. It needs no division, so it is exact at zeros.
 
         Saves ``x``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -401,6 +407,7 @@ _sum_like_ = Operator(
     dtypes={("x",): ("real floating", "complex floating")},
     out_dtype=(0,),
     formulas=(Formula(("x",), _sum_like__grad_x),),
+    complex_grad=True,
     shape_only=("like",),
     view=True,
 )
@@ -439,6 +446,8 @@ def _sum_like(x: Array, like: Array) -> Array:
     like
         None: only its shape and dtype are read.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -459,6 +468,7 @@ _spread_ = Operator(
     shape=_spec.loader("_spread", "shape"),
     out_dtype=(0,),
     formulas=(Formula(("x",), _spread__grad_x),),
+    complex_grad=True,
     shape_only=("like",),
     view=True,
 )
@@ -508,6 +518,8 @@ def _spread(
     like
         None: only its shape and dtype are read.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -546,11 +558,13 @@ def _product_of_others(x: Array, *, axis: int | tuple[int, ...] | None = None) -
         NumPy, PyTorch, JAX and Dask.
     """
     (axis,) = _product_of_others_.convert(axis)
+    from ._conversion import _widened
     from ._creation import ones_like
     from ._cumulative import _product_before
     from ._reshaping import flip
 
     axes = range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis
+    x = _widened(x)
     output = ones_like(x)
     for each in axes:
         after = flip(_product_before(flip(x, axis=each), axis=each), axis=each)

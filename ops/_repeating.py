@@ -25,6 +25,7 @@ _tile = Operator(
     kernels={"default": _spec.loader("tile", "kernel")},
     shape=_spec.loader("tile", "shape"),
     formulas=(Formula(("x",), _tile_grad_x),),
+    complex_grad=True,
 )
 
 
@@ -71,6 +72,8 @@ def tile(x: Array, repetitions: int | tuple[int, ...]) -> Array:
         The sum over each element's copies.
 
         Saves nothing.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------
@@ -167,6 +170,7 @@ _repeat_evenly_ = Operator(
     kernels={"default": _spec.loader("_repeat_evenly", "kernel")},
     shape=_spec.loader("_repeat_evenly", "shape"),
     formulas=(Formula(("x",), _repeat_evenly__grad_x),),
+    complex_grad=True,
 )
 
 
@@ -202,6 +206,8 @@ def _repeat_evenly(x: Array, *, repeats: int, axis: int) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -232,6 +238,7 @@ _repeat_each_ = Operator(
         Formula(("x",), _repeat_each__grad_x, saves=("repeats",)),
         Formula(("repeats",), None),
     ),
+    complex_grad=True,
 )
 
 
@@ -270,6 +277,8 @@ def _repeat_each(x: Array, repeats: Array, *, axis: int) -> Array:
     repeats
         Not differentiable.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -296,6 +305,7 @@ _roll = Operator(
     kernels={"default": _spec.loader("roll", "kernel")},
     shape=_spec.loader("roll", "shape"),
     formulas=(Formula(("x",), _roll_grad_x),),
+    complex_grad=True,
 )
 
 
@@ -347,6 +357,8 @@ def roll(
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -383,7 +395,8 @@ def diff(
     """Subtract each element from the next along one axis: :math:`y_i = x_{i+1} - x_i`.
 
     Each of the ``n`` rounds shortens the axis by one. The result has the common dtype of the
-    arrays, which must be numeric, and each of them has a gradient.
+    arrays, which must be numeric, and each of them has a gradient. With ``n=0`` it is a copy of
+    ``x`` alone.
 
     Example
     -------
@@ -445,9 +458,9 @@ def diff(
     x = asarray(x)
     parts = [x]
     for place, end in (0, prepend), (2, append):
-        if end is not None and asarray(end).ndim == 0:
+        if n and end is not None and asarray(end).ndim == 0:
             end = add(sum(zeros_like(x), axis=axis, dtype=x.dtype, keepdims=True), end)
-        if end is not None:
+        if n and end is not None:
             parts.insert(place, end)
     rows = moveaxis(concat(parts, axis=axis), axis, 0)
     for _ in range(n):

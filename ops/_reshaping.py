@@ -26,6 +26,7 @@ _reshape = Operator(
     },
     shape=_spec.loader("reshape", "shape"),
     formulas=(Formula(("x",), _reshape_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -81,6 +82,8 @@ def reshape(
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -107,6 +110,7 @@ _reshape_like_ = Operator(
     shape=_spec.loader("_reshape_like", "shape"),
     out_dtype=(0,),
     formulas=(Formula(("x",), _reshape_like__grad_x),),
+    complex_grad=True,
     shape_only=("like",),
     view=True,
 )
@@ -143,6 +147,8 @@ def _reshape_like(x: Array, like: Array) -> Array:
     like
         None: only its shape and dtype are read.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -165,6 +171,7 @@ _expand_dims = Operator(
     },
     shape=_spec.loader("expand_dims", "shape"),
     formulas=(Formula(("x",), _expand_dims_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -209,6 +216,8 @@ def expand_dims(x: Array, axis: int | tuple[int, ...]) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -232,6 +241,7 @@ _squeeze = Operator(
     kernels={"default": _spec.loader("squeeze", "kernel")},
     shape=_spec.loader("squeeze", "shape"),
     formulas=(Formula(("x",), _squeeze_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -275,6 +285,8 @@ def squeeze(x: Array, axis: int | tuple[int, ...]) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -301,6 +313,7 @@ _permute_dims = Operator(
     },
     shape=_spec.loader("permute_dims", "shape"),
     formulas=(Formula(("x",), _permute_dims_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -344,6 +357,8 @@ def permute_dims(x: Array, axes: tuple[int, ...]) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -370,6 +385,7 @@ _moveaxis = Operator(
     kernels={"default": _spec.loader("moveaxis", "kernel")},
     shape=_spec.loader("moveaxis", "shape"),
     formulas=(Formula(("x",), _moveaxis_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -419,6 +435,8 @@ def moveaxis(
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -442,6 +460,7 @@ _flip = Operator(
     kernels={"default": _spec.loader("flip", "kernel")},
     shape=_spec.loader("flip", "shape"),
     formulas=(Formula(("x",), _flip_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -486,6 +505,8 @@ def flip(x: Array, *, axis: int | tuple[int, ...] | None = None) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -512,6 +533,7 @@ _unstack = Operator(
     kernels={"default": _spec.loader("unstack", "kernel")},
     shape=_spec.loader("unstack", "shape"),
     formulas=(Formula(("x",), _unstack_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -562,6 +584,8 @@ def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -588,6 +612,7 @@ _broadcast_to = Operator(
     },
     shape=_spec.loader("broadcast_to", "shape"),
     formulas=(Formula(("x",), _broadcast_to_grad_x),),
+    complex_grad=True,
     view=True,
 )
 
@@ -638,6 +663,8 @@ def broadcast_to(x: Array, shape: int | tuple[int, ...]) -> Array:
 
         Saves nothing.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -662,6 +689,7 @@ _broadcast_arrays = Operator(
     shape=_spec.loader("broadcast_arrays", "shape"),
     out_dtype=_spec.loader("broadcast_arrays", "out_dtype"),
     formulas=(Formula(("arrays",), _broadcast_arrays_grad_arrays),),
+    complex_grad=True,
     view=True,
 )
 
@@ -710,6 +738,8 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
         Each is summed over its repeats.
 
         Saves nothing.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------

@@ -30,6 +30,7 @@ _unique_values = Operator(
     shape=_spec.loader("unique_values", "shape"),
     out_dtype=(0,),
     formulas=(Formula(("x",), _unique_values_grad_x, saves=("x",)),),
+    complex_grad=True,
     differentiable=(True,),
 )
 
@@ -73,6 +74,8 @@ def unique_values(x: Array) -> Array:
 
         Saves ``x``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -112,6 +115,7 @@ _unique_counts = Operator(
     shape=_spec.loader("unique_counts", "shape"),
     out_dtype=(0, "int64"),
     formulas=(Formula(("x",), _unique_counts_grad_x, saves=("x",)),),
+    complex_grad=True,
     differentiable=(True, False),
 )
 
@@ -163,6 +167,8 @@ def unique_counts(x: Array) -> UniqueCountsResult:
 
     No gradient flows back from ``counts``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -202,6 +208,7 @@ _unique_inverse = Operator(
     shape=_spec.loader("unique_inverse", "shape"),
     out_dtype=(0, "int64"),
     formulas=(Formula(("x",), _unique_inverse_grad_x, saves=("x",)),),
+    complex_grad=True,
     differentiable=(True, False),
 )
 
@@ -253,6 +260,8 @@ def unique_inverse(x: Array) -> UniqueInverseResult:
 
     No gradient flows back from ``inverse_indices``.
 
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
+
     Frameworks
     ----------
     Native
@@ -294,6 +303,7 @@ _unique_all = Operator(
     shape=_spec.loader("unique_all", "shape"),
     out_dtype=(0, "int64", "int64", "int64"),
     formulas=(Formula(("x",), _unique_all_grad_x, saves=("indices",)),),
+    complex_grad=True,
     differentiable=(True, False, False, False),
 )
 
@@ -353,6 +363,8 @@ def unique_all(x: Array) -> UniqueAllResult:
         Saves ``indices``.
 
     No gradient flows back from ``indices``, ``inverse_indices`` and ``counts``.
+
+    Complex values have gradients too. The formulas give the transpose, unconjugated.
 
     Frameworks
     ----------

@@ -277,7 +277,7 @@ def searchsorted(
 ) -> Array:
     """Find where values would have to go in a sorted vector to keep it sorted.
 
-    Both arrays must be real, and are compared in their common dtype.
+    Both arrays must be real, and are compared as :func:`less` compares them.
 
     Example
     -------

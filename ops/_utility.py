@@ -34,9 +34,7 @@ def identity(src: Array) -> Array:
     Frameworks
     ----------
     Native
-        NumPy.
-    Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        NumPy, PyTorch, JAX and Dask.
 
     See also
     --------
@@ -99,9 +97,9 @@ def assert_equal(
     Frameworks
     ----------
     Native
-        NumPy.
-    Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        NumPy and Dask.
+    Bridged
+        PyTorch and JAX: it runs on the host, and gives a copy.
 
     See also
     --------
@@ -141,9 +139,7 @@ def virtual_dep(symvars: Any, **options: Unpack[Options]) -> Array:
     Frameworks
     ----------
     Native
-        NumPy.
-    Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        NumPy, PyTorch, JAX and Dask.
 
     See also
     --------
@@ -201,7 +197,11 @@ def timestamp(
     Native
         NumPy.
     Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        PyTorch: it runs on the host, and not inside ``torch.compile``.
+    Bridged
+        JAX: it runs on the host, and gives a copy.
+    Unsupported
+        Dask: a call raises, since Dask may run a task many times or never.
 
     See also
     --------
@@ -254,9 +254,7 @@ def shape_hint(
     Frameworks
     ----------
     Native
-        NumPy.
-    Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        NumPy, PyTorch, JAX and Dask.
     """
     with _shape_hint.begin(options) as call:
         return call.forward("shape_hint", input, shape, is_const)
@@ -298,8 +296,10 @@ def callback_injector(src: Any, cb: Any, **options: Unpack[Options]) -> Array:
     ----------
     Native
         NumPy.
-    Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+    Bridged
+        PyTorch and JAX: it runs on the host, and gives a copy.
+    Unsupported
+        Dask: a call raises, since Dask may run a task many times or never.
 
     See also
     --------
@@ -318,6 +318,9 @@ def set_grad(src: Any, grad_getter: Any, **options: Unpack[Options]) -> Array:
 
     Other uses of ``src`` still add theirs. Inside the getter, ``grad(graph.grad_target, y)`` gives
     what has reached this operator's output ``y``; any other nested gradient raises ``GradError``.
+
+    A framework's forward mode raises. ``jax.jit`` and ``torch.compile`` run the getter only as they
+    trace. ``torch.compile`` does so before ``y`` is set, so a getter that reads ``y`` raises there.
 
     Example
     -------
@@ -350,9 +353,7 @@ def set_grad(src: Any, grad_getter: Any, **options: Unpack[Options]) -> Array:
     Frameworks
     ----------
     Native
-        NumPy.
-    Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        NumPy, PyTorch, JAX and Dask.
 
     See also
     --------
@@ -401,7 +402,9 @@ def virtual_loss(ys: Any, y_grads: Any, **options: Unpack[Options]) -> Array:
     Native
         NumPy.
     Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        PyTorch and JAX: its value is NaN, and reading that does not raise.
+    Unsupported
+        Dask: a call raises, since Dask has no gradients.
 
     See also
     --------
@@ -440,9 +443,7 @@ def mark_no_broadcast_elemwise(src: Array) -> Array:
     Frameworks
     ----------
     Native
-        NumPy.
-    Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        NumPy, PyTorch, JAX and Dask.
     """
     return _mark_no_broadcast_elemwise.call(src)
 
@@ -485,7 +486,8 @@ def persistent_output_storage(inp: Array, *, share_key: int = -1) -> Array:
     Native
         NumPy.
     Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        PyTorch, JAX and Dask: it gives a plain copy, since the framework plans its
+        own memory.
 
     See also
     --------
@@ -521,9 +523,7 @@ def require_input_dynamic_storage(inp: Array) -> Array:
     Frameworks
     ----------
     Native
-        NumPy.
-    Partly
-        PyTorch, JAX and Dask: a call that cannot work raises.
+        NumPy, PyTorch, JAX and Dask.
 
     See also
     --------

@@ -3,7 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import eager as _eager  # noqa: F401 (every call needs the NumPy backend)
+from . import frameworks as _frameworks
+from .core.foreign import hooks as _hooks
+from .core.operator import register_kernel
+from .core.state import no_grad
 from .errors import (
     DTypeError,
     GradError,
@@ -13,27 +16,21 @@ from .errors import (
     ShapeError,
     UnequalError,
 )
-from .operator import register_kernel
-from .state import no_grad
 
 if TYPE_CHECKING:
-    from .autodiff import grad
-    from .compiler import (
-        Merge,
-        Not,
-        PipelineDefinition,
-        Reset,
-        jit,
-        standard_pipeline,
-        subgraph,
-        subgraph_fn,
-        trace,
-    )
-    from .grad_operation import GradOperation
-    from .grad_tester import GradTester
-    from .graph import Graph, Var
-    from .regions import Function, tape, tape_together
-    from .tensor import Tensor
+    from .arrays.graph import Var
+    from .arrays.tensor import Tensor
+    from .autodiff.custom import Function, tape, tape_together
+    from .autodiff.grad import grad
+    from .autodiff.grad_operation import GradOperation
+    from .autodiff.grad_tester import GradTester
+    from .autodiff.jvp import jvp
+    from .compiler.jit.function import jit
+    from .compiler.pipeline import Merge, PipelineDefinition, Reset
+    from .compiler.standard import Graph, Not, standard_pipeline
+    from .compiler.subgraphs import subgraph, subgraph_fn
+    from .compiler.tracing import trace
+    from .registration import register_with_jax, register_with_torch
 
 __all__ = [
     "DTypeError",
@@ -55,8 +52,11 @@ __all__ = [
     "Var",
     "grad",
     "jit",
+    "jvp",
     "no_grad",
     "register_kernel",
+    "register_with_jax",
+    "register_with_torch",
     "standard_pipeline",
     "subgraph",
     "subgraph_fn",
@@ -66,25 +66,50 @@ __all__ = [
 ]
 
 # A package that is only called on NumPy arrays should not pay for importing the rest.
-_MODULES = {
-    "Function": "regions",
-    "GradOperation": "grad_operation",
-    "GradTester": "grad_tester",
-    "Graph": "graph",
-    "Tensor": "tensor",
-    "Var": "graph",
-    "grad": "autodiff",
-    "tape": "regions",
-    "tape_together": "regions",
+_LAZY = {
+    ".arrays.graph": ["Var"],
+    ".arrays.tensor": ["Tensor"],
+    ".autodiff.custom": ["Function", "tape", "tape_together"],
+    ".autodiff.grad": ["grad"],
+    ".autodiff.grad_operation": ["GradOperation"],
+    ".autodiff.grad_tester": ["GradTester"],
+    ".autodiff.jvp": ["jvp"],
+    ".compiler.jit.function": ["jit"],
+    ".compiler.pipeline": ["Merge", "PipelineDefinition", "Reset"],
+    ".compiler.standard": ["Graph", "Not", "standard_pipeline"],
+    ".compiler.subgraphs": ["subgraph", "subgraph_fn"],
+    ".compiler.tracing": ["trace"],
+    ".registration": ["register_with_jax", "register_with_torch"],
 }
+
+
+def _trace_types(call: Any) -> Any:
+    from .arrays.graph import result_types
+
+    return result_types(call)
+
+
+def _forward_by_formulas(pullback: Any, fields: Any, on_host: bool) -> Any:
+    from .autodiff import tangents, transposition
+
+    if pullback.op.jvp is not None:
+        return tangents.declared_forward(pullback, fields)
+    return transposition.derived_forward(pullback, fields, on_host)
+
+
+_hooks.forward_by_formulas = _forward_by_formulas
+_hooks.find_backend = _frameworks.find_backend
+_hooks.numpy_dtype = _frameworks.numpy_dtype
+_hooks.call_in_dynamo = _frameworks.call_in_dynamo
+_hooks.trace_types = _trace_types
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = import_module(f".{_MODULES.get(name, 'compiler')}", __name__)
-        globals()[name] = getattr(module, name)
+        (module,) = (module for module, names in _LAZY.items() if name in names)
+        globals()[name] = getattr(import_module(module, __name__), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -1,17 +1,70 @@
 """What generated packages import. They are stored by users, so these names never change."""
 
+from collections.abc import Callable, Sequence
+from operator import floordiv, matmul, mod
 from typing import Any, TypeAlias
 
 from numpy import dtype
 from numpy.typing import DTypeLike
 
-from .composite import Composite
-from .fields import Field
-from .formulas import Formula
-from .operator import Operator
-from .shapes import Signature
+from .core import operator
+from .core.backends import is_array
+from .core.builtins import builtin
+from .core.composite import Composite
+from .core.fields import Field
+from .core.formulas import Formula
+from .core.native import NativeLibrary
+from .core.shapes import Signature
 
 # The kind of a result follows from the arguments: NumPy, Tensor, Var or a framework's array.
 Array: TypeAlias = Any
 
-__all__ = ["Array", "Composite", "DTypeLike", "Field", "Formula", "Operator", "Signature", "dtype"]
+__all__ = [
+    "NativeLibrary",
+    "Array",
+    "Composite",
+    "DTypeLike",
+    "Field",
+    "Formula",
+    "Operator",
+    "Signature",
+    "dtype",
+    "infix_floor_divide",
+    "infix_matmul",
+    "infix_pow",
+    "infix_remainder",
+]
+
+
+def _infix(name: str, python: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """What a formula calls in place of a symbol that each framework defines in its own way."""
+
+    def apply(left: Any, right: Any) -> Any:
+        return (builtin(name) if is_array(left) or is_array(right) else python)(left, right)
+
+    return apply
+
+
+infix_floor_divide = _infix("floor_divide", floordiv)
+infix_matmul = _infix("matmul", matmul)
+infix_pow = _infix("pow", pow)
+infix_remainder = _infix("remainder", mod)
+
+
+class Operator(operator.Operator):
+    """A `bound` declaration only names a utility operator, until it is given a kernel."""
+
+    def __init__(self, *args: Any, bound: bool = False, **declared: Any) -> None:
+        super().__init__(*args, **declared)
+        self._names_utility = bound
+
+    @property
+    def bound(self) -> bool:
+        return self._names_utility and not self.registered
+
+    def apply(self, inputs: Sequence[Any], fields: dict[str, Any]) -> tuple[Any, ...]:
+        if not self.bound:
+            return super().apply(inputs, fields)
+        from . import utility  # which needs tensors and graphs
+
+        return (utility.call(self.name, inputs, fields),)

@@ -45,6 +45,58 @@ class UnequalError(OpError, AssertionError):
     """``assert_equal`` found values that are too far apart."""
 
 
+class _Refusal(OpError):
+    """An error that a declaration calls for. Conformance tells it from a bug by its type.
+
+    These types are private, so a traceback shows the public class that each derives from.
+    """
+
+    _key: str
+
+    def __init_subclass__(cls) -> None:
+        cls._key = cls.__name__
+        cls.__name__ = cls.__qualname__ = cls.__bases__[-1].__name__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _refusal, (self._key, *self.args), vars(self)
+
+
+def _refusal(key: str, *parts: str) -> Any:
+    return globals()[key](*parts)
+
+
+class NoShapeRuleError(_Refusal, ShapeError):
+    """The results' shapes are needed in advance, and the operator declares none."""
+
+
+class UnknownSizeError(_Refusal, ShapeError):
+    """Code asks for a size that is not known until a graph runs."""
+
+
+class UnacceptedDTypeError(_Refusal, DTypeError):
+    """An operand's dtype is not among those that the operator declares."""
+
+
+class NoFormulaError(_Refusal, GradError):
+    """A gradient is wanted for an input that has no formula."""
+
+
+class ComplexGradientError(_Refusal, GradError):
+    """A gradient would pass through a complex value."""
+
+
+class NoForwardError(_Refusal, GradError):
+    """Forward mode is wanted where it is not declared, and cannot be derived."""
+
+
+class SideEffectError(_Refusal, OpError):
+    """A framework cannot make an operator's side effect happen exactly once."""
+
+
+class NotExportableError(_Refusal, NoKernelError):
+    """An operator has no kernel that an ONNX model can hold."""
+
+
 def blame(operator: str, error: Exception, kind: type[OpError] = OpError) -> OpError:
     """Name `operator` in an error from its author's code. The result is still of that type."""
     if isinstance(error, OpError):

@@ -4,31 +4,48 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..common import builds
+from .core.operator import variadic_members as spread
 from .errors import OpError
 
+__all__ = ["lazy_exports", "spread", "unpack"]
+
 # The forms of generated code that this runtime can serve.
-SUPPORTED_FORMATS = (1,)
+SUPPORTED_FORMATS = (1, 2)
 
 
 def lazy_exports(
     package: str, *, format_version: int, modules: Mapping[str, Sequence[str]]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`. A module is imported when a name in it is used."""
+    """A package's `__getattr__` and `__dir__`. A module is imported when a name in it is used.
+
+    A module with no "_" at its start is a public submodule, and is itself an attribute.
+    From format 2, the package's `__digests__` has the digest of every other file of its build.
+    """
     if format_version not in SUPPORTED_FORMATS:
         raise ImportError(
             f"{package} holds generated code of format {format_version}, which this version of "
             "opdsl cannot run: upgrade opdsl, or run `opdsl build` again"
         )
     namespace = vars(importlib.import_module(package))
+    # An archive cannot be built into, and a frozen program has no sources to check.
+    top = Path(namespace.get("__file__") or "").absolute()
+    if top.suffix == ".py" and top.is_file():
+        digests = namespace.get("__digests__") or builds.present_digests(
+            top.parent, [*modules, "params"]
+        )
+        namespace["__build__"] = builds.hold(package, top.parent, digests)
     homes = {name: module for module, names in modules.items() for name in names}
+    submodules = [*(module for module in modules if not module.startswith("_")), "params"]
 
     def get(name: str) -> Any:
-        if name == "params":
-            return importlib.import_module(".params", package)
+        if name in submodules:
+            return importlib.import_module(f".{name}", package)
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         module = importlib.import_module(f".{homes[name]}", package)
@@ -36,15 +53,9 @@ def lazy_exports(
         return namespace[name]
 
     def names() -> list[str]:
-        return [*(name for name in namespace if name.startswith("__")), *homes, "params"]
+        return [*(name for name in namespace if name.startswith("__")), *homes, *submodules]
 
     return get, names
-
-
-def spread(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The members of a variadic input, which a caller may give as one list."""
-    lone_list = len(values) == 1 and isinstance(values[0], list | tuple)
-    return tuple(values[0]) if lone_list else values
 
 
 def unpack(operator: str, output: Any, count: int | None) -> tuple[Any, ...]:

@@ -6,6 +6,8 @@ import pytest
 
 from opdsl.dsl.build import build
 from opdsl.dsl.settings import Settings
+from opdsl.runtime.core import fastpath
+from opdsl.runtime.core.operator import Operator
 
 _numbers = itertools.count()
 
@@ -39,3 +41,14 @@ def build_package(tmp_path_factory):
             sys.path.remove(str(out))
 
     return build_and_import
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _fresh_fast_paths():
+    """Which path a built-in operator takes must not depend on the files that ran before."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("opdsl.ops._")]
+    for op in [each for module in modules for each in vars(module).values()]:
+        if isinstance(op, Operator):
+            op.implementation.fast_paths.clear()
+            vars(op).pop("call", None)
+            fastpath.later.pop(op, None)

@@ -16,8 +16,8 @@ from opdsl import runtime as rt
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.rst"))]
 SPEC_BLOCKS = {
-    ".rst": r"code-block:: python\n +:caption: opdefs/(\S+)\n((?:\n| .*\n)+)",
-    ".md": r"```python\n# opdefs/(\S+)\n((?s:.*?))```",
+    ".rst": r"code-block:: (?:python|c|cpp)\n +:caption: opdefs/(\S+)\n((?:\n| .*\n)+)",
+    ".md": r"```(?:python|c)\n(?:#|//) opdefs/(\S+)\n((?s:.*?))```",
 }
 
 

@@ -24,12 +24,67 @@ def imports(path):
 
 @pytest.mark.parametrize(
     ("folder", "forbidden"),
-    [("dsl", ("opdsl.runtime", "opdsl.ops")), ("runtime", ("opdsl.dsl", "opdsl.conformance"))],
+    [
+        ("dsl", ("opdsl.runtime", "opdsl.ops")),
+        ("runtime", ("opdsl.dsl", "opdsl.conformance")),
+        ("common", ("opdsl.dsl", "opdsl.runtime", "numpy")),
+    ],
 )
 def test_the_two_halves_do_not_import_each_other(folder, forbidden):
     found = [(path, name) for path in (ROOT / folder).rglob("*.py") for name in imports(path)]
     assert found
     assert [(path, name) for path, name in found if name.startswith(forbidden)] == []
+
+
+# Each layer may import those before it. The frameworks stand on the core alone.
+LAYERS = ["errors", "core", "dataflow", "arrays", "utility", "autodiff", "compiler", "binding"]
+BELOW = {
+    **{layer: LAYERS[:index] for index, layer in enumerate(LAYERS)},
+    "frameworks": ["errors", "core"],
+    "registration": ["errors", "core", "frameworks"],
+    "package": ["errors", "core"],
+    "dialect": LAYERS,
+    "tensor": ["arrays"],
+}
+
+
+def runtime_imports():
+    """For each module of the runtime, the others that it imports anywhere, even for types."""
+    paths = {
+        ".".join(path.relative_to(ROOT / "runtime").with_suffix("").parts): path
+        for path in (ROOT / "runtime").rglob("*.py")
+    }
+
+    def module_of(name):
+        parts = name.split(".")[2:]
+        tries = [
+            ".".join(end) for n in (len(parts), -1) for end in (parts[:n], [*parts[:n], "__init__"])
+        ]
+        return next(module for module in tries if module in paths)
+
+    return {
+        module: {module_of(name) for name in imports(path) if name.startswith("opdsl.runtime.")}
+        for module, path in paths.items()
+    }
+
+
+def test_each_layer_of_the_runtime_imports_only_those_below():
+    graph = runtime_imports()
+    del graph["__init__"]  # which puts the layers together
+    pairs = {(a.split(".")[0], b.split(".")[0], a) for a, found in graph.items() for b in found}
+    assert {layer for layer, _, _ in pairs} == set(BELOW) - {"errors"}
+    assert [(module, low) for high, low, module in pairs if low not in (high, *BELOW[high])] == []
+
+
+def test_no_import_cycle_spans_more_than_five_modules():
+    reach = runtime_imports()
+    for middle in reach:
+        for found in reach.values():
+            if middle in found:
+                found |= reach[middle]
+    assert "core.call" in reach["compiler.standard"]
+    cycles = [sorted(b for b in reach[a] if a in reach[b]) for a in reach]
+    assert len(max(cycles, key=len)) <= 5, max(cycles, key=len)
 
 
 def modules_after(code, cwd):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-SHIPPED = ("conformance", "dsl", "ops", "runtime")
+SHIPPED = ("common", "conformance", "dsl", "ops", "runtime")
 
 
 def run(*command, cwd, path=()):
@@ -61,3 +61,18 @@ def test_a_new_library_builds_tests_and_installs_as_it_stands(installed, tmp_pat
     shutil.rmtree(library)
     code = "import my_ops_2; print(my_ops_2.leaky_relu([-2.0, 3.0], slope=0.5))"
     assert run("-c", code, cwd=tmp_path, path=[installed, site]) == "[-1.  3.]\n"
+
+
+def test_a_wheel_carries_native_sources_and_no_binary(installed, tmp_path):
+    library = tmp_path / "mine"
+    run("-m", "opdsl", "init", library.name, cwd=tmp_path, path=[installed])
+    (library / "opdefs/k.c").write_text("const char *f(double x, double *y) { *y = -x; return 0; }")
+    (library / "opdefs/flipping.py").write_text(
+        "decl_opr('Flop', inputs=['x'], kernel=Native('f', 'k.c'), shape='elementwise', "
+        "dtypes='float64')"
+    )
+    run("-m", "opdsl", "build", "--no-docs", cwd=library, path=[installed])
+    site = unpacked_wheel(library, tmp_path / "site")
+    assert list(library.glob("src/**/*.so")) and not list(site.rglob("*.so"))
+    code = "import mine; print(mine.flop([2.0]))"
+    assert run("-c", code, cwd=site, path=[installed, site]) == "[-2.]\n"

@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 from ..diagnostics import Diagnostic, Problem
 from ..model import Group, Location, Operator, Registry, Text
+from ..native_sources import NativeSources
 from ..sources import Source
 from ..vocabulary import Call, Pdef
 from . import prose
 from .code import Scope
 from .dialect import is_dialect_file
 from .names import Namespace, folded
+from .native import Natives
 from .operators import Declaration
 from .report import Report, Site
 from .structs import Structs
@@ -39,6 +41,7 @@ class Spec(NamedTuple):
 def check(
     specs: Sequence[Spec],
     builtins: Mapping[str, Operator],
+    native_sources: NativeSources,
     report: Report,
     progress: Callable[[str, int, int], None],
 ) -> Registry:
@@ -66,12 +69,22 @@ def check(
             groups[group] = Group(group, spec.source.file, *_heading(spec.source), tuple(members))
 
     visible = [*(op for op in builtins.values() if op.public), *(d.op for d in accepted.values())]
+    # The last to use a name decides whether it is a function's or a submodule's.
+    is_module = {
+        op.submodule or name: bool(op.submodule) for op in visible for name in op.function_names
+    }
     scope = Scope(
-        {name: op for op in visible for name in op.function_names},
+        {
+            name: op
+            for op in visible
+            for name in op.function_names
+            if is_module[op.submodule or name] == bool(op.submodule)
+        },
         {name for each in accepted.values() if not each.sound for name in each.op.function_names},
     )
     declared_names = {op.declared_name: op.name for op in visible}
-    linked = {each: each.link(scope, declared_names) for each in declarations}
+    natives = Natives(native_sources)
+    linked = {each: each.link(scope, declared_names, natives) for each in declarations}
     if specs and not declarations and not pdefs and report.empty:
         message, help = "the specs declare nothing", "call decl_opr or decl_raw_opr"
         report.add(Diagnostic(Problem.NOTHING_DECLARED, message, specs[0].start.span()[0], help))
@@ -83,6 +96,8 @@ def _claim(declaration: Declaration, functions: Namespace) -> bool:
     op, named = declaration.op, declaration.named
     if named is None or not functions.claim(op.name, "an operator", named, names_file=op.public):
         return False
+    if op.submodule and functions.holder(op.submodule) != "a submodule":
+        functions.claim(op.submodule, "a submodule", named, names_file=True)
     for name in op.function_names[1:]:
         variants = declaration.arguments["variants"]
         functions.claim(name, f"the in-place variant of {op.name!r}", variants)

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Mapping
 
 from ..diagnostics import Problem, suggest
+from ..dtype_names import NAMES
 from ..model import Constant
 from .arguments import Given, Refused, shown
-from .dtypes import NAMES
 from .fields import plain
 
 RANGES = {"int32": (-(2**31), 2**31 - 1), "uint32": (0, 2**32 - 1), "uint64": (0, 2**64 - 1)}

@@ -179,6 +179,7 @@ class Scope:
 
     def __init__(self, operators: Mapping[str, Operator], unsound: Collection[str]) -> None:
         self.operators = operators
+        self._submodules = {op.submodule for op in operators.values() if op.submodule}
         self._unsound = unsound
         self._signatures: dict[str, Signature] = {}
 
@@ -187,16 +188,40 @@ class Scope:
         outer = snippet.parsed.free.difference(local)
         operators = self.operators.keys() & outer
         report = snippet.given.owner.report
-        for name in sorted(outer - operators - _BUILTINS):
+        for name in sorted(outer - operators - self._submodules - _BUILTINS):
             if not report.may_be_skipped(name):
                 help = "it sees its arguments, operators and built-ins, but not the spec's globals"
                 help = report.suggest(name, chain(local, self.operators, _BUILTINS), help)
                 message = f"unknown name {name!r} in {snippet.what}"
                 snippet.report(snippet.first_use(name), Problem.UNKNOWN_NAME, message, help, name)
+        operators |= set(self._members(snippet, outer))
         for call, name in calls(snippet, operators):
             if name not in self._unsound:
                 self._check_call(snippet, call, name)
         return snippet.code(operators)
+
+    def _members(self, snippet: Snippet, outer: Collection[str]) -> Iterator[str]:
+        """The operators that the code names through a submodule, which has no other use."""
+        nodes, report = snippet.parsed.nodes, snippet.given.owner.report
+        parents = {node.value: node for node in nodes if isinstance(node, ast.Attribute)}
+        for node in nodes:
+            if not isinstance(node, ast.Name) or node.id not in outer:
+                continue
+            name = _dotted(parents.get(node, node))
+            if node.id in self._submodules:
+                if name in self.operators:
+                    yield name
+                    continue
+                members = [each for each in self.operators if each.startswith(f"{node.id}.")]
+                help = f"{node.id} is a submodule: name one of its operators, as in {members[0]}"
+                help = report.suggest(name, members, help) if node in parents else help
+            elif node.id in self.operators and node in parents and "._" not in name:
+                help = f"{node.id} is an operator here, and hides any submodule of its name"
+            else:
+                continue
+            if not report.may_be_skipped(name):
+                message = f"unknown operator {name!r} in {snippet.what}"
+                snippet.report(node.lineno, Problem.UNKNOWN_NAME, message, help, name)
 
     def _check_call(self, snippet: Snippet, call: ast.Call, name: str) -> None:
         if name not in self._signatures:
@@ -226,8 +251,18 @@ class Scope:
 def calls(snippet: Snippet, names: Collection[str]) -> Iterator[tuple[ast.Call, str]]:
     """The calls of the functions `names`."""
     for node in snippet.parsed.nodes if names else ():
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names:
-            yield node, node.func.id
+        if isinstance(node, ast.Call) and (name := _dotted(node.func)) in names:
+            yield node, name
+
+
+def _dotted(node: ast.AST) -> str:
+    """The text of `name` or `name.attribute`, and "" for anything else."""
+    match node:
+        case ast.Name(id=name):
+            return name
+        case ast.Attribute(value=ast.Name(id=name), attr=attribute):
+            return f"{name}.{attribute}"
+    return ""
 
 
 def _signature(op: Operator, function: str) -> Signature:

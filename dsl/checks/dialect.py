@@ -161,7 +161,7 @@ def _check_mixture(record: Dialect, arguments: Arguments, body: Snippet | None) 
     if body and "all_inputs" in body.parsed.bound:
         causes["grad"] = "the body rebinds all_inputs"
     if record.outputs not in (None, (0,)):
-        rules = ("grad", "output_differentiability", "variants")
+        rules = ("grad", "jvp", "output_differentiability", "variants")
         causes |= dict.fromkeys(rules, "outputs moves the results")
     for key in filter(arguments.has, causes):
         message = f"{key} cannot be given, since {causes[key]}"

@@ -2,29 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..diagnostics import Problem, suggest
+from ..dtype_names import KINDS, NAMES
 from ..model import DTypeGroup, Operator, OutDType, SpecCallable
 from .arguments import Given, read_all, shown
 from .interface import check_output_count, input_names
 from .kernels import read_rule
-
-_SIGNED = ("int8", "int16", "int32", "int64")
-_UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
-_REAL = ("float16", "bfloat16", "float32", "float64")
-_COMPLEX = ("complex64", "complex128")
-NAMES = ("bool", *_SIGNED, *_UNSIGNED, *_REAL, *_COMPLEX)
-KINDS: Mapping[str, Sequence[str]] = {
-    "any": NAMES,
-    "numeric": NAMES[1:],
-    "integral": _SIGNED + _UNSIGNED,
-    "signed integer": _SIGNED,
-    "unsigned integer": _UNSIGNED,
-    "real floating": _REAL,
-    "complex floating": _COMPLEX,
-}
 
 
 def dtype_name(value: Any, *, aliases: bool = False) -> str | None:

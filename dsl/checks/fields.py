@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from ...common.fields import Conversion, Mismatch, outside_range
 from ..diagnostics import Problem, listed
 from ..model import Constant, Field, Type
 from . import prose
@@ -29,7 +30,7 @@ _PLAIN: dict[Any, Type] = {
     object: Type("object"),
     Any: Type("object"),
 }
-_WIDENS = {(int, "float"), (int, "complex"), (float, "complex")}
+_HINTS = {type.kind: hint for hint, type in _PLAIN.items() if hint not in (None, Any)}
 _TYPES = (
     "use int, float, complex, bool, str, np.dtype, Literal[...], tuple[...] or object, "
     "or a union of these and None"
@@ -121,14 +122,10 @@ def _read_default(
             help = "add '| None' to the type, or give no default to make the field required"
         given.report(Problem.BAD_DEFAULT, message, help)
         return None
-    for number in _numbers(value):
-        for key, bound, fits in (
-            ("min", low, low is None or number >= low),
-            ("max", high, high is None or number <= high),
-        ):
-            if not fits:
-                message = f"the default of {name!r}, {shown(value)}, is outside {key}={bound}"
-                given.report(Problem.BAD_DEFAULT, message, "change the default or the range")
+    if broken := outside_range(value, low, high):
+        limit = f"min={low}" if broken[0] == "min" else f"max={high}"
+        message = f"the default of {name!r}, {shown(value)}, is outside {limit}"
+        given.report(Problem.BAD_DEFAULT, message, "change the default or the range")
     return value
 
 
@@ -140,36 +137,42 @@ def plain(value: Any) -> Any:
 
 def convert(value: Any, to: Type) -> Constant:
     """The value as a kernel would get it. Raises ValueError if it is not of the type."""
-    value = plain(value)
-    own = _PLAIN.get(type(value))
-    scalar: Constant = value
-    if not _printable(value):
-        raise ValueError(value)
-    if to.kind == "union":
-        for item in sorted(to.items, key=lambda item: item != own):
-            try:
-                return convert(value, item)
-            except ValueError:
-                continue
-    elif to.kind == "object":
-        if type(value) is tuple:
-            return tuple(convert(item, to) for item in value)
-        if own is not None and own != to:
-            return scalar
-    elif to == own:
-        return scalar
-    elif (type(value), to.kind) in _WIDENS:
-        return float(value) if to.kind == "float" else complex(value)
-    elif to.kind == "literal":
-        if any(type(value) is type(choice) and value == choice for choice in to.choices):
-            return scalar
-    elif to.kind == "dtype":
-        if name := dtype_name(value, aliases=True):
-            return name
-    elif to.kind in ("sequence", "tuple") and isinstance(value, (list, tuple)):
-        types = to.items * len(value) if to.kind == "sequence" else to.items
-        return tuple(convert(item, each) for item, each in zip(value, types, strict=True))
-    raise ValueError(value)
+    try:
+        return _constant(Conversion(plain, _dtype).to(_hint(to))(value))
+    except Mismatch:
+        raise ValueError(value) from None
+
+
+def _hint(type: Type) -> Any:
+    items = tuple(map(_hint, type.items))
+    generic: dict[str, Callable[[], Any]] = {
+        "literal": lambda: Literal[type.choices],
+        "union": lambda: Union[items],  # noqa: UP007
+        "sequence": lambda: GenericAlias(tuple, (*items, ...)),
+        "tuple": lambda: GenericAlias(tuple, items),
+        "dtype": lambda: _DType,
+    }
+    return generic[type.kind]() if type.kind in generic else _HINTS[type.kind]
+
+
+class _DType:
+    """Stands for `np.dtype`, so that a build need not import NumPy."""
+
+
+def _dtype(value: Any) -> str:
+    if name := dtype_name(plain(value), aliases=True):
+        return name
+    raise Mismatch
+
+
+def _constant(value: Any) -> Constant:
+    """The value, if it can be written as source text."""
+    if type(value) is tuple:
+        return tuple(map(_constant, value))
+    scalar: Constant = plain(value)
+    if type(scalar) not in _HINTS.values() or type(scalar) is object or not _printable(scalar):
+        raise Mismatch
+    return scalar
 
 
 def describe(type: Type) -> str:
@@ -216,11 +219,3 @@ def _kinds(type: Type) -> Iterator[str]:
     yield type.kind
     for item in type.items:
         yield from _kinds(item)
-
-
-def _numbers(value: Constant) -> Iterator[float]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _numbers(item)
-    elif isinstance(value, (int, float)) and not isinstance(value, bool):
-        yield value

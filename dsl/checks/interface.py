@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from ..diagnostics import Problem, counted
-from ..model import Operator, Output
+from ..model import Operator, Output, short_name
 from . import prose
 from .arguments import Arguments, Given, Refused, read_all
 from .names import Namespace, identifier, reserved
@@ -103,6 +103,6 @@ def _in_place_obstacle(op: Operator, arguments: Arguments) -> str | None:
         return f"its destination {first.name!r} is {'variadic' if first.variadic else 'optional'}"
     if any(map(arguments.has, ("body", "canonize_input_vars", "canonize_input_vars_args"))):
         return "a body or a conversion stands between the destination and the kernel"
-    if op.name == "_":
+    if short_name(op.name) == "_":
         return "its name would be '__'"
     return None

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
 from ..diagnostics import Problem, counted
 from ..evaluate import role
-from ..model import ImportedCallable, Kernel, Operator, SpecCallable
+from ..model import ImportedCallable, Kernel, NativeFunction, Operator, SpecCallable
+from ..vocabulary import Native
 from . import prose
 from .arguments import Given, read_all, shown
 
 BACKENDS = ("default", "numpy", "torch", "jax", "dask")
+_KINDS = "give a Python function, its name, or Native(function, source) for one in C or C++"
 
 
-def read_kernels(given: Given, op: Operator, file: str) -> tuple[Kernel, ...]:
+def read_kernels(
+    given: Given, op: Operator, file: str, native: Callable[[Given], NativeFunction]
+) -> tuple[Kernel, ...]:
     def read(item: Given, backend: Any) -> Kernel:
+        if isinstance(item.value, Native):
+            return Kernel(backend or "default", native(item), False)
         if isinstance(item.value, str):
             return Kernel(backend or "default", _imported(item, file), None)
         if not callable(item.value):
-            raise item.mistyped('a callable or "module:function"')
+            raise item.mistyped('a callable or "module:function"', _KINDS)
         function = SpecCallable(file, op.name, role("kernel", backend))
         return Kernel(backend or "default", function, _check_kernel(item, op))
 

@@ -39,6 +39,23 @@ def identifier(given: Given, what: str, name: str | None = None) -> str:
     return name
 
 
+def function_name(given: Given, name: str, *, dotted: bool) -> None:
+    """Checks an operator's name. If `dotted`, it may start with that of a submodule."""
+    *modules, last = name.split(".") if dotted else [name]
+    if len(modules) > 1:
+        message = f"the operator name {shown(name)} has several dots, but submodules do not nest"
+        given.report(Problem.INVALID_NAME, message, "write it like 'fft.rfft'")
+        return
+    identifier(given, "operator", last)
+    for module in modules:
+        identifier(given, "submodule", module)
+        if module.startswith("_"):
+            reserved(given, "a submodule", module, "the package's own modules start with '_'")
+    if name == "params" or "params" in map(folded, modules):
+        what, taken = ("a submodule", modules[0]) if modules else ("an operator", name)
+        reserved(given, what, taken, "that module holds the package's structs")
+
+
 def reserved(given: Given, what: str, name: str, reason: str) -> None:
     message = f"{what} cannot be called {name!r}: {reason}"
     given.report(Problem.RESERVED_NAME, message, "choose another name")
@@ -55,6 +72,10 @@ class Namespace:
     def __init__(self) -> None:
         self._taken: dict[str, tuple[str, Given]] = {}
         self._files: dict[str, str] = {}
+
+    def holder(self, name: str) -> str | None:
+        """What has claimed the name."""
+        return self._taken[name][0] if name in self._taken else None
 
     def claim(self, name: str, what: str, given: Given, *, names_file: bool = False) -> bool:
         if name in self._taken:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from .. import vocabulary
 from ..diagnostics import Problem
@@ -14,22 +15,23 @@ from .arguments import Arguments, Form, Given, Refused, shown
 from .code import Scope, Snippet, calls
 from .dtypes import read_dtypes, read_out_dtype
 from .fields import read_field
-from .formulas import read_gradient
+from .formulas import read_gradient, read_jvp
 from .inputs import annotate_inputs, read_inputs
 from .interface import read_outputs, read_variants
 from .kernels import read_kernels, read_samples
-from .names import Namespace, identifier, reserved
+from .names import Namespace, function_name
+from .native import Natives
 from .report import Report, Site
 from .shapes import read_shape
 from .structs import Structs
 
 _SHARED = (
-    *("inputs", "params", "returns", "body", "desc", "examples", "see_also", "since"),
+    *("inputs", "params", "returns", "body", "desc", "examples", "see_also", "pyname", "since"),
     *("deprecated", "domain", "samples", "has_out_dtype"),
 )
 _PRIMITIVE = (
     *("kernel", "shape", "dtypes", "out_dtype", "grad", "output_differentiability", "variants"),
-    *("view", "side_effect", "shape_only", "pyname", "version", "outputs"),
+    *("jvp", "complex_grad", "view", "side_effect", "shape_only", "version", "outputs"),
     *("canonize_input_vars", "canonize_input_vars_args"),
 )
 _RAW = ("inputs_cvt", "local_defs", "have_config")
@@ -105,9 +107,7 @@ class Declaration:
             name = arguments.require(named, Given.string)
             name = name if raw or named == "pyname" else vocabulary.camel2underscore(name)
             self.named = arguments[named]
-            identifier(self.named, "operator", name)
-            if name == "params":
-                reserved(self.named, "an operator", name, "that module holds the package's structs")
+            function_name(self.named, name, dotted=named == "pyname")
         return name, declared_name
 
     def _read_interface(self, group: str, raw: bool) -> tuple[Operator, list[StructParam]]:
@@ -171,22 +171,24 @@ class Declaration:
         """The operator as its kernel sees it, with its structs' fields among its own."""
         return replace(op, fields=op.fields + self.dialect.fields(op)) if self.dialect else op
 
-    def _read_rules(self, scope: Scope) -> Operator:
+    def _read_rules(self, scope: Scope, natives: Natives) -> Operator:
         op, read, file = self.op, self.arguments.read, self.file
         whole = self._whole(op)
-        formulas, differentiable = read_gradient(whole, self.arguments, scope)
+        formulas, differentiable, implied = read_gradient(whole, self.arguments, scope)
         inputs = tuple(each.name for each in op.inputs)
         own_behaviour = self.arguments.has("body" if op.raw else "kernel")
-        return replace(
+        op = replace(
             op,
             bound=not own_behaviour
             and UTILITY.get(op.name) in (inputs, inputs + tuple(each.name for each in op.fields)),
-            kernels=read("kernel", lambda given: read_kernels(given, whole, file), ()),
             shape=read("shape", lambda given: read_shape(given, whole, file), None),
             dtypes=read("dtypes", lambda given: read_dtypes(given, op), ()),
             out_dtype=read("out_dtype", lambda given: read_out_dtype(given, whole, file), None),
             formulas=formulas,
             differentiable=differentiable,
+            constants_implied=implied,
+            jvp=read_jvp(replace(whole, differentiable=differentiable), self.arguments, scope),
+            complex_grad=read("complex_grad", Given.flag, False),
             view=read("view", lambda given: _read_view(given, op), False),
             side_effect=read("side_effect", Given.flag, False),
             samples=read("samples", lambda given: read_samples(given, op, file), None),
@@ -196,10 +198,15 @@ class Declaration:
             since=read("since", _read_line, None),
             deprecated=read("deprecated", _read_line, None),
         )
+        if not self.arguments.has("kernel"):
+            return op
+        native = partial(natives.read, op=op, file=file)  # It builds on the other rules.
+        kernels = read("kernel", lambda given: read_kernels(given, whole, file, native), ())
+        return replace(op, kernels=kernels)
 
-    def link(self, scope: Scope, declared_names: Mapping[str, str]) -> Operator:
+    def link(self, scope: Scope, declared_names: Mapping[str, str], natives: Natives) -> Operator:
         """The operator with its rules, and its code and references checked against `scope`."""
-        op, arguments = self._read_rules(scope), self.arguments
+        op, arguments = self._read_rules(scope, natives), self.arguments
         if arguments.has("see_also"):
             see_also = arguments.read(
                 "see_also", lambda it: it.each(lambda one: _related(one, scope, declared_names)), ()
@@ -225,7 +232,7 @@ def _check_body(body: Snippet, op: Operator, local: list[str]) -> None:
         message = f"the body reads its own variable {node.id!r} before it sets it"
         help = "assigning to a name hides an operator of that name: rename the variable"
         body.report(node.lineno, Problem.UNKNOWN_NAME, message, help, node.id)
-    if op.name in body.parsed.free and op.name not in local and body.parsed.straight:
+    if (op.submodule or op.name) in body.parsed.free.difference(local) and body.parsed.straight:
         for call, _ in calls(body, [op.name]):
             message = f"the body calls {op.name} itself, without end"
             help = "an operator hides any other of its name: rename this one"

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import keyword
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -52,6 +54,7 @@ def _read_signature(given: Given, op: Operator) -> Signature:
         raise _refuse(given, f"{shown(text)} is not a signature with one '->'", help)
     try:
         inputs, outputs = map(_groups, text.split("->"))
+        outputs, bounds = _take_bounds(outputs) if "<=" in text else (outputs, {})
     except _Malformed as error:
         raise _refuse(given, *error.args) from None
     arguments = given.owner
@@ -67,16 +70,27 @@ def _read_signature(given: Given, op: Operator) -> Signature:
     fields = {field.name: field for field in op.fields}
     bound = [size for group in inputs for size in group.core if not size.isdigit()]
     for size in bound:
-        if not size.isidentifier() or keyword.iskeyword(size) or size.startswith("__"):
+        if not _is_name(size):
             problem = f"has {shown(size)} in an input, where only a name or a number may stand"
-            raise _refuse(given, problem, "only outputs may do arithmetic")
+            raise _refuse(given, problem, "only outputs may do arithmetic or have a bound")
         if size in fields:
             problem = f"has an input dimension {size!r}, which is also a field's name"
             raise _refuse(given, problem, "rename the dimension", size)
     if any(group.leading for group in outputs) and not any(group.leading for group in inputs):
         raise _refuse(given, "has '...' in an output, but in no input")
     known = [*bound, *(name for name, field in fields.items() if is_integer(field.type))]
-    used = {name for group in outputs for size in group.core for name in parse(size, "eval").free}
+    sizes = [*(x for group in outputs for x in group.core if x not in bounds), *bounds.values()]
+    used = {name for size in sizes for name in parse(size, "eval").free}
+    for name in bounds:
+        if name in bound or name in fields:
+            problem = f"bounds {name!r}, which is already an input's dimension or a field"
+            raise _refuse(given, problem, "give the bounded size a name of its own", name)
+        if name in used:
+            problem = f"computes with {name!r}, which only the kernel's result tells"
+            raise _refuse(given, problem, "a bounded size stands alone: bound the other one too")
+        if any(group.leading for group in inputs):
+            problem = f"has both '...' and the bounded size {name!r}"
+            raise _refuse(given, problem, "each item would have a size of its own: remove '...'")
     for name in sorted(used.difference(known)) if arguments.sound("params") else ():
         problem = f"has a dimension {name!r} that no input binds"
         help = suggest(name, known, "use a dimension of an input, or an integer field")
@@ -86,7 +100,21 @@ def _read_signature(given: Given, op: Operator) -> Signature:
                 "give a function",
             )
         given.report(Problem.BAD_SHAPE, f"the shape {problem}", help, name)
-    return Signature(text, inputs, outputs)
+    return Signature(text, inputs, outputs, tuple(bounds.items()))
+
+
+def _take_bounds(outputs: Sequence[Dimensions]) -> tuple[tuple[Dimensions, ...], dict[str, str]]:
+    """The outputs with only `k` for each `k <= n`, and the bounds in order of first appearance."""
+    split = [[size.partition(" <= ") for size in group.core] for group in outputs]
+    bounds: dict[str, str] = {}
+    for name, _, bound in itertools.chain(*split):
+        if bound and bounds.setdefault(name, bound) != bound:
+            raise _Malformed(f"gives {name!r} two bounds", f"write only {name} the second time")
+    groups = tuple(
+        Dimensions(group.leading, tuple(name for name, _, _ in sizes))
+        for group, sizes in zip(outputs, split, strict=True)
+    )
+    return groups, {name: bounds[name] for x in groups for name in x.core if name in bounds}
 
 
 @lru_cache(maxsize=1024)
@@ -112,9 +140,19 @@ def _split(text: str) -> list[str]:
     return parts + [last] if (last := text[start:].strip()) else parts
 
 
+def _is_name(size: str) -> bool:
+    return size.isidentifier() and not keyword.iskeyword(size) and not size.startswith("__")
+
+
 def _size(text: str) -> str:
     if text == "...":
         raise _Malformed("has '...' after another dimension", "'...' comes first in a group")
+    if "<" in text or ">" in text:
+        name, _, bound = map(str.strip, text.partition("<="))
+        if not _is_name(name) or not bound or "<" in bound:
+            help = "a size that depends on the data is a new name with a bound: (k <= n)"
+            raise _Malformed(f"has a dimension {shown(text)} that is not a bounded size", help)
+        return f"{_size(name)} <= {_size(bound)}"
     try:
         parsed = parse(text, "eval")
     except SyntaxError as error:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..model import (
     Dimensions,
     Field,
+    Formula,
     ImportedCallable,
+    Kernel,
+    NativeFunction,
     Operator,
     OutDType,
     Signature,
     SpecCallable,
 )
+from ..prototypes import native_functions
+from .glue import key_of
 from .signature import annotation
 from .source import (
     Brackets,
@@ -29,7 +34,7 @@ from .source import (
 
 
 def rules(op: Operator, formula_functions: Sequence[str], spell: Spell) -> list[str]:
-    """`formula_functions` has the name of each formula's function, or "None"."""
+    """`formula_functions` has a name, or "None", for each of `op.formulas` and `op.jvp`."""
     if op.raw:
         return [string(op.name), *_raw_arrays(op), *_fields(op, spell), *_deprecation(op)]
     inputs = (
@@ -77,7 +82,7 @@ def _deprecation(op: Operator) -> list[str]:
 
 def _value_rules(op: Operator, spell: Spell) -> Iterator[str]:
     if op.kernels:
-        kernels = ((string(each.backend), _loader(each.function, spell)) for each in op.kernels)
+        kernels = ((string(each.backend), _kernel(op, each, spell)) for each in op.kernels)
         yield after("kernels=", mapping(kernels))
     match op.shape:
         case str():
@@ -97,16 +102,29 @@ def _value_rules(op: Operator, spell: Spell) -> Iterator[str]:
 
 
 def _gradient_rules(op: Operator, functions: Sequence[str], spell: Spell) -> Iterator[str]:
-    if op.formulas is not None:
-        formulas = []
-        for formula, function in zip(op.formulas, functions, strict=True):
-            saves = [after("saves=", strings(formula.saves))] if formula.saves else []
-            formulas.append(call(spell("Formula"), [strings(formula.inputs), function, *saves]))
-        yield after("formulas=", tuple_of(formulas))
+    names = iter(functions)
+
+    def declared(formula: Formula) -> Brackets:
+        saves = [after("saves=", strings(formula.saves))] if formula.saves else []
+        return call(spell("Formula"), [strings(formula.inputs), next(names), *saves])
+
+    for keyword, formulas in (("formulas=", op.formulas), ("jvp=", op.jvp)):
+        if formulas is not None:
+            yield after(keyword, tuple_of(list(map(declared, formulas))))
+    if op.complex_grad:
+        yield "complex_grad=True"
     if op.differentiable is not None:
         yield f"differentiable={op.differentiable}"
+    if op.constants_implied:
+        yield "constants_implied=True"
     if shape_only := [each.name for each in op.inputs if each.shape_only]:
         yield after("shape_only=", strings(shape_only))
+
+
+def _kernel(op: Operator, kernel: Kernel, spell: Spell) -> Brackets:
+    if isinstance(kernel.function, NativeFunction):
+        return call(f"{spell('_library')}.kernel", [string(key_of(op, kernel))])
+    return _loader(kernel.function, spell)
 
 
 def _loader(function: SpecCallable | ImportedCallable, spell: Spell) -> Brackets:
@@ -128,9 +146,17 @@ def _signature(op: Operator, signature: Signature, spell: Spell) -> Brackets:
         core = [string(d) if quoted and d.isidentifier() else d for d in dimensions.core]
         return tuple_of(["..."] * dimensions.leading + core)
 
-    arithmetic = " ".join(dimension for each in signature.outputs for dimension in each.core)
-    used = dict.fromkeys(filter(str.isidentifier, re.split(r"[-+*/%() ]", arithmetic)))
+    def function(sizes: Iterable[str], result: str) -> str:
+        used = dict.fromkeys(filter(str.isidentifier, re.split(r"[-+*/%() ]", " ".join(sizes))))
+        return after(f"lambda {', '.join(used)}".rstrip() + ": ", result)
+
     inputs = Brackets("[", [group(each, quoted=True) for each in signature.inputs], "]")
     outputs = Brackets("[", [group(each, quoted=False) for each in signature.outputs], "]")
-    rule = after(f"lambda {', '.join(used)}".rstrip() + ": ", outputs)
-    return call(spell("Signature"), [string(signature.text), inputs, rule])
+    rule = function((size for each in signature.outputs for size in each.core), outputs)
+    arguments = [string(signature.text), inputs, rule]
+    if bounds := dict(signature.bounds):
+        table = mapping((string(name), bound) for name, bound in bounds.items())
+        arguments.append(after("bounds=", function(bounds.values(), table)))
+    if any(native_functions(op)):
+        arguments.append("absent_size=0")
+    return call(spell("Signature"), arguments)

@@ -64,6 +64,7 @@ def _operator_sections(
         "Shape": sections.shape(op),
         "Dtypes": sections.dtypes(op),
         "Gradient": sections.gradient(op),
+        "Forward mode": sections.forward_mode(op),
         "Variants": () if inplace else sections.variants(op),
         "Frameworks": frameworks.support(op, registry),
         "See also": sections.related(op, registry),
@@ -123,7 +124,8 @@ def show(op: Operator, registry: Registry, package: str) -> str:
     document = describe(op, registry)
     signature = Listing(document.signature(f"{package}.{op.name}", width=_LINE_WIDTH))
     place = f"Declared at {literal(f'{op.location.file}:{op.location.line}')}."
-    content = [*blocks(document.opening, signature), *document.sections, *blocks(place)]
+    content = [*blocks(document.opening, signature), *document.sections]
+    content += [*_sections({"Kernel": sections.kernel(op)}), *blocks(place)]
     return as_text(content, _LINE_WIDTH, markup=False)
 
 

@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..model import Code, Formula, Group, Operator, Registry
+from ..model import Code, Formula, Group, Operator, Registry, short_name
+from ..prototypes import native_functions
 from ..settings import BUILTIN_PACKAGE
-from . import binding, dialect, document, signature
+from . import binding, dialect, document, infix, signature
 from .scope import Scope, names_in
 from .source import (
     INDENT,
@@ -30,10 +31,14 @@ from .source import (
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """Where things are in the package: each function's module, and each carried spec's path."""
+    """Where things are in the package: each function's module, and each carried spec's path.
+
+    `native` is the folder of the native kernels and their digest, if there are any.
+    """
 
     homes: Mapping[str, str]
     carried: Mapping[str, str]
+    native: tuple[str, str] | None = None
 
 
 def group_module(group: Group, registry: Registry, layout: Layout) -> str:
@@ -47,11 +52,14 @@ def group_module(group: Group, registry: Registry, layout: Layout) -> str:
         arguments = ["__name__", "__file__", string(layout.carried[group.file])]
         spec = call(f"{scope.spell('_spec')} = {scope.spell('CarriedSpec')}", arguments)
         definitions.insert(0, lay_out(spec))
+    if layout.native and any(any(native_functions(op)) for op in ops):
+        target = f"{scope.spell('_library')} = {scope.spell('NativeLibrary')}"
+        definitions.insert(0, lay_out(call(target, ["__file__", *map(string, layout.native)])))
     return module(group.title, repr(group.file), scope.imports(), definitions)
 
 
 def _declared_names(op: Operator) -> Iterator[str]:
-    yield from op.function_names
+    yield from map(short_name, op.function_names)
     yield from signature.parameter_names(op)
     yield from signature.option_names(op)
     yield from (output.name for output in op.outputs)
@@ -60,7 +68,8 @@ def _declared_names(op: Operator) -> Iterator[str]:
 
 
 def _all_code(op: Operator) -> list[Code]:
-    return [*dialect.body_code(op), *(each.code for each in op.formulas or () if each.code)]
+    formulas = (*(op.formulas or ()), *(op.jvp or ()))
+    return [*dialect.body_code(op), *(each.code for each in formulas if each.code)]
 
 
 class _Definitions:
@@ -71,7 +80,7 @@ class _Definitions:
         self.registry = registry
         self.layout = layout
         self.scope = scope
-        self.binding = scope.fresh(f"_{op.name.strip('_')}")
+        self.binding = scope.fresh(f"_{short_name(op.name).strip('_')}")
         self.own_names: dict[str, str] = {}
         self.result_class = signature.result_class(op)
         if self.result_class:
@@ -90,12 +99,13 @@ class _Definitions:
             self.own_names["Options"] = name
 
         functions = []
-        for formula in op.formulas or ():
-            name = "None"
-            if formula.code:
-                name = self.scope.fresh("_".join((self.binding, "grad", *formula.inputs)))
-                yield self.formula(name, formula, formula.code)
-            functions.append(name)
+        for keyword, formulas in (("grad", op.formulas), ("jvp", op.jvp)):
+            for formula in formulas or ():
+                name = "None"
+                if formula.code:
+                    name = self.scope.fresh("_".join((self.binding, keyword, *formula.inputs)))
+                    yield self.formula(name, formula, formula.code)
+                functions.append(name)
 
         kind = "Declaration" if op.dialect else "Composite" if op.raw else "Operator"
         rules = [*binding.rules(op, functions, self.spell), *dialect.rules(op, self.spell)]
@@ -112,13 +122,13 @@ class _Definitions:
     def formula(self, name: str, formula: Formula, code: Code) -> str:
         any_ = self.spell("Any")
         head = Brackets(f"def {name}(", [f"{read}: {any_}" for read in formula.reads], ")")
-        result = indented(f"return {expression(code.source)}", INDENT)
+        result = indented(f"return {expression(infix.as_calls(code.source, self.spell))}", INDENT)
         return "\n".join([lay_out(head, end=f" -> {any_}:"), *self.imports([code]), result])
 
     def function(self, name: str, *, inplace: bool) -> str:
         op, spell = self.op, self.spell
         parameters = signature.parameters(op, self.registry, inplace=inplace, spell=spell)
-        head = Brackets(f"def {name}(", signature.parameter_list(parameters), ")")
+        head = Brackets(f"def {short_name(name)}(", signature.parameter_list(parameters), ")")
         lines = [
             f"@{self.binding}.{'wraps' if op.raw else 'binds'}",
             lay_out(head, end=f" -> {signature.return_annotation(op, spell)}:"),
@@ -170,22 +180,45 @@ class _Definitions:
     ) -> list[str]:
         """Other groups are imported inside the function: they may import this one, or be large.
 
-        So is whatever the code means by a name in `hidden`, which a parameter has taken.
+        So is whatever the code means by a name in `hidden`, which a parameter has taken, or by a
+        name that another function of the submodule has.
         """
-        here = self.layout.homes[self.op.name]
+        homes, submodule = self.layout.homes, self.op.submodule
         operators = {name for each in code for name in each.operators}
-        if not operators and not hidden:
+        if not operators and not hidden and not submodule:
             return []
         modules = defaultdict[str, list[str]](list)
-        for name in operators | (names_in(code) & vars(builtins).keys() & set(hidden)):
-            home = self.layout.homes.get(name)
-            if name not in operators:
-                modules["builtins"].append(name)
-            elif home != here or name in hidden:
+        members = defaultdict[str, list[str]](list)
+        for name in sorted(operators):
+            home = homes.get(name)
+            if "." in name:
+                members[name.partition(".")[0]].append(name)
+            elif home != homes[self.op.name] or name in hidden:
                 modules[f".{home}" if home else BUILTIN_PACKAGE].append(name)
+        for name in (names_in(code) & vars(builtins).keys()) - operators - members.keys():
+            if name in hidden or f"{submodule}.{name}" in homes:
+                modules["builtins"].append(name)
+        merged = []
+        for name, functions in members.items():
+            packages = {"." if each in homes else BUILTIN_PACKAGE for each in functions}
+            if len(packages) == 1:
+                modules[packages.pop()].append(name)
+            else:
+                merged.append(lay_out(self.merge(name, functions, modules), indent))
         lines: list[str] = []
         ours = sorted(modules.keys() - {"builtins", BUILTIN_PACKAGE}, key=natural)
         for section in (["builtins"], [BUILTIN_PACKAGE], ours):
             block = [line for each in section for line in import_from(each, modules[each], indent)]
             lines += [*block, ""] if block else []
-        return lines
+        return lines + merged
+
+    def merge(self, name: str, functions: Sequence[str], modules: dict[str, list[str]]) -> str:
+        """Gives one name to functions of the package's submodule and of the built-in one."""
+        own, builtin = self.spell(f"own_{name}"), self.spell(f"builtin_{name}")
+        modules["."].append(f"{name} as {own}")
+        modules[BUILTIN_PACKAGE].append(f"{name} as {builtin}")
+        keywords = [
+            f"{short_name(each)}={own if each in self.layout.homes else builtin}.{short_name(each)}"
+            for each in functions
+        ]
+        return call(f"{name} = {self.spell('SimpleNamespace')}", keywords)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from ..model import Group, Registry
+from ...common.files import digest
+from ..model import Group, Registry, short_name
 from . import binding
 from .group import Layout, group_module
+from .native import native_folder
 from .scope import Scope
 from .source import (
     INDENT,
@@ -27,7 +30,7 @@ from .source import (
 from .structs import params_module
 
 # Raised when generated code needs something new of the runtime; see `runtime/package.py`.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _OPERATORS_IN_A_MODULE = 200
 
@@ -42,14 +45,19 @@ _CARRIED_FOOTER = """
 
 def package_files(
     registry: Registry, progress: Callable[[str, int, int], None] | None = None
-) -> dict[str, str]:
+) -> dict[str, str | bytes]:
     """The package's files by relative path. They do not depend on what it is called."""
     # Modules are attributes of the package, as its functions are, so they share one scope.
-    scope = Scope(name for op in registry.ops.values() for name in op.function_names)
+    scope = Scope(
+        op.submodule or name for op in registry.ops.values() for name in op.function_names
+    )
+    if native := native_folder(registry):
+        scope.fresh(native.name)
     modules = {
         scope.fresh(f"_{part.name.strip('_')}"): part
         for group in registry.groups
-        for part in _parts(group)
+        for section in _by_submodule(group, registry)
+        for part in _parts(section)
     }
     functions = {
         name: [each for op in group.operators for each in registry.ops[op].function_names]
@@ -58,18 +66,36 @@ def package_files(
     layout = Layout(
         homes={function: name for name, names in functions.items() for function in names},
         carried=_carried_paths(registry, scope.fresh("_specs")),
+        native=(native.name, native.digest) if native else None,
     )
     files = {
-        "__init__.py": _top_level(functions, scope),
         "params.py": params_module(registry),
         "py.typed": "",
         **_carried_files(registry, layout.carried),
     }
+    # What the package and each submodule export, by the module that defines it.
+    exports: dict[str, dict[str, list[str]]] = {"": {}}
+    for name, group in modules.items():
+        submodule = registry.ops[group.operators[0]].submodule
+        exports.setdefault(submodule, {})[name] = list(map(short_name, functions[name]))
+    top = exports.pop("")
+    files |= {f"{name}.py": _submodule(name, each) for name, each in exports.items()}
     for done, (name, group) in enumerate(modules.items(), 1):
         files[f"{name}.py"] = group_module(group, registry, layout)
         if progress:
             progress("generating", done, len(modules))
-    return files
+    native_files = native.in_package() if native else {}  # which have a digest of their own
+    return {"__init__.py": _top_level(top, sorted(exports), files, scope), **files, **native_files}
+
+
+def _by_submodule(group: Group, registry: Registry) -> Iterator[Group]:
+    """The group, cut up so that `linalg.matmul` and `matmul` can each be defined as `matmul`."""
+    members = defaultdict[str, list[str]](list)
+    for name in group.operators:
+        members[registry.ops[name].submodule].append(name)
+    for submodule, operators in members.items():
+        name = f"{group.name}_submodule" if submodule and len(members) > 1 else group.name
+        yield replace(group, name=name, operators=tuple(operators))
 
 
 def _parts(group: Group) -> Iterator[Group]:
@@ -80,21 +106,47 @@ def _parts(group: Group) -> Iterator[Group]:
         yield replace(group, name=name, operators=operators)
 
 
-def _top_level(functions: Mapping[str, list[str]], scope: Scope) -> str:
-    for_tools = [*import_from(".", ["params as params"], INDENT)]
+def _imports(functions: Mapping[str, list[str]], indent: str = "") -> Iterator[str]:
     for name in sorted(functions, key=natural):
         # The redundant alias is how a name outside `__all__` is exported.
         aliases = [
             f"{each} as {each}" if each.startswith("_") else each for each in functions[name]
         ]
-        for_tools += import_from(f".{name}", aliases, INDENT)
-    table = mapping((string(name), strings(names)) for name, names in functions.items())
+        yield from import_from(f".{name}", aliases, indent)
+
+
+def _public(functions: Mapping[str, list[str]]) -> list[str]:
+    return [each for names in functions.values() for each in names if not each.startswith("_")]
+
+
+def _submodule(name: str, functions: Mapping[str, list[str]]) -> str:
+    scope = Scope(each for names in functions.values() for each in names)
+    exported = export_list(_public(functions), scope.spell)
+    imports = "\n\n".join(filter(None, [scope.imports(), "\n".join(_imports(functions))]))
+    return module(f"The operators of ``{name}``.", "the specs", imports, [exported])
+
+
+def _top_level(
+    functions: Mapping[str, list[str]],
+    submodules: Sequence[str],
+    files: Mapping[str, str | bytes],
+    scope: Scope,
+) -> str:
+    for_tools = [*import_from(".", [*submodules, "params as params"], INDENT)]
+    for_tools += _imports(functions, INDENT)
+    listed = {**functions, **dict.fromkeys(submodules, ())}
+    table = mapping((string(name), strings(names)) for name, names in listed.items())
+    # A wheel leaves the manifest out. And as an argument, these would keep an older runtime from
+    # getting as far as saying that it cannot run this format.
+    data = {name: text.encode() if isinstance(text, str) else text for name, text in files.items()}
+    digests = mapping((string(name), string(digest(data[name]))) for name in sorted(data))
     at_run_time = call(
         f"__getattr__, __dir__ = {scope.spell('lazy_exports')}",
         ["__name__", f"format_version={FORMAT_VERSION}", after("modules=", table)],
     )
-    public = (each for names in functions.values() for each in names if not each.startswith("_"))
+    public = [*_public(functions), *submodules]
     lines = [f"if {scope.spell('TYPE_CHECKING')}:", *for_tools, "else:"]
+    lines.append(lay_out(after("__digests__ = ", digests), INDENT))
     lines += [lay_out(at_run_time, INDENT), "", export_list(public, scope.spell)]
     doc = "Array operators. A group is imported at its first use."
     return module(doc, "the specs", scope.imports(), ["\n".join(lines)])

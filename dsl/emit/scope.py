@@ -19,13 +19,15 @@ _IMPORTS: tuple[dict[str, tuple[str, ...]], ...] = (
         "": ("builtins",),
         "collections.abc": ("Sequence",),
         "math": ("inf", "nan"),
+        "types": ("SimpleNamespace",),
         "typing": ("TYPE_CHECKING", "Any", "Final", "Literal", "NamedTuple", "TypeAlias")
         + ("TypedDict", "Unpack"),
     },
     {
         "opdsl.dsl.carried": ("CarriedSpec",),
         "opdsl.runtime.binding": ("Array", "Composite", "DTypeLike", "Field", "Formula")
-        + ("Operator", "Signature", "dtype"),
+        + ("NativeLibrary", "Operator", "Signature", "dtype")
+        + ("infix_floor_divide", "infix_matmul", "infix_pow", "infix_remainder"),
         "opdsl.runtime.dialect": ("Choice", "Combination", "Config", "Declaration", "Graph")
         + ("Options", "SharedScalar", "Struct"),
         "opdsl.runtime.package": ("lazy_exports", "spread", "unpack"),

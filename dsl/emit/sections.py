@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Iterable, Iterator
 
+from ..dtype_names import takes_complex
 from ..model import (
     Formula,
     Operator,
@@ -14,6 +16,7 @@ from ..model import (
     SpecCallable,
     Text,
 )
+from ..prototypes import native_functions, prototypes
 from .blocks import Block, Entry, Listing, blocks, escape, literal, series
 from .frameworks import shared_kernel
 
@@ -48,6 +51,9 @@ def _named_shapes(op: Operator, signature: Signature) -> str:
     shapes = (", ".join(["..."] * group.leading + list(group.core)) for group in groups)
     pairs = zip(names, shapes, strict=False)
     sentence = series(f"{literal(name)} has shape {literal(f'({text})')}" for name, text in pairs)
+    if signature.bounds:
+        limits = (f"{literal(name)} is at most {literal(x)}" for name, x in signature.bounds)
+        return f"{sentence}, where {series(limits)}, depending on the data."
     if any(group.leading for group in groups):
         return f"{sentence}, where ``...`` stands for leading dimensions, which broadcast."
     return f"{sentence}."
@@ -101,6 +107,13 @@ def _out_dtype(op: Operator, rule: OutDType | SpecCallable | None) -> str | Text
     return "The promoted dtype of the inputs."
 
 
+def kernel(op: Operator) -> Iterator[Block]:
+    """The prototypes of a native kernel, which concern only its author."""
+    for function in native_functions(op):
+        yield from blocks(f"In {literal(function.sources[0])}:")
+        yield Listing("\n".join(map(str, prototypes(op, function))))
+
+
 def gradient(op: Operator) -> tuple[Block, ...]:
     if op.formulas is None:
         return blocks(_undeclared_gradient(op))
@@ -114,7 +127,26 @@ def gradient(op: Operator) -> tuple[Block, ...]:
             entries.append(_entry([item.name], missing))
     flags = zip(_output_names(op), op.differentiable or (), strict=False)
     fixed = [literal(name) for name, flag in flags if not flag]
-    return blocks(*entries, f"No gradient flows back from {series(fixed)}." if fixed else None)
+    constants = f"No gradient flows back from {series(fixed)}." if fixed else None
+    return blocks(*entries, constants, _complex_gradient(op))
+
+
+def _complex_gradient(op: Operator) -> str | None:
+    if not any(formula.code for formula in (*(op.formulas or ()), *(op.jvp or ()))):
+        return None
+    if op.complex_grad:
+        return "Complex values have gradients too. The formulas give the transpose, unconjugated."
+    return "A gradient through complex values raises ``GradError``." if takes_complex(op) else None
+
+
+def forward_mode(op: Operator) -> Iterator[Block]:
+    """The formulas declared as `jvp`. Without any, forward mode follows from the gradient."""
+    flags = op.differentiable or itertools.repeat(True)
+    moving = [name for name, flag in zip(_output_names(op), flags, strict=False) if flag]
+    for formula in op.jvp or ():
+        code = formula.code
+        body = Listing(inspect.cleandoc(code.source)) if code else "No tangent."
+        yield Entry(_term(formula.inputs or moving or ["result"]), blocks(body, formula.note))
 
 
 def _undeclared_gradient(op: Operator) -> str | None:

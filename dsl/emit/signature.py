@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ..model import Dialect, Input, Operator, Registry, Struct, StructField, Type
+from ..model import Dialect, Input, Operator, Registry, Struct, StructField, Type, short_name
 from .source import Spell, literal, string
 
 OPTIONS = Dialect.OPTIONS
@@ -91,7 +91,7 @@ def result_class(op: Operator) -> str | None:
 
 def class_stem(op: Operator) -> str:
     """`op`'s name as the start of a class's name."""
-    stem = "".join(word[:1].upper() + word[1:] for word in op.name.split("_"))
+    stem = "".join(word[:1].upper() + word[1:] for word in short_name(op.name).split("_"))
     return stem if stem.isidentifier() else f"_{stem}"
 
 

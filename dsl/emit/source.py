@@ -15,6 +15,8 @@ WIDTH = 88
 
 # Lints that an author's choices set off in our lines, each with a pattern that finds them.
 _AUTHORS_LINTS = {
+    "PLC0414": r"(?m)^from \S+ import (\(\s+)?(\w+) as \2\b",
+    "UP029": r"from builtins import ",
     "B006": r": [^=\n]{1,200} = [\[{]",  # a list as a default
     "B008": r" = SharedScalar_*\(",
     "E501": rf"\n.{{{WIDTH + 1}}}",  # doc text is never wrapped anew

@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+from ...common.caches import cache_home
+
 _TOOLS = ("sphinx", "docutils", "furo", "pygments", "sphinx-copybutton")
 _FOLDERS_KEPT = 16
 _SURELY_IDLE_SECONDS = 3600
@@ -50,8 +52,7 @@ def files_in(folder: Path) -> Iterator[tuple[str, bytes]]:
 
 def _open_entry(out: Path) -> Path | None:
     """The cache's entry for `out`, unsealed, with a working folder that is intact or empty."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    root = ((caches if caches.is_absolute() else Path.home() / ".cache") / "opdsl/site").resolve()
+    root = (cache_home().expanduser() / "site").resolve()
     root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     root.mkdir(mode=0o700, exist_ok=True)
     if not _is_private(root):

@@ -75,7 +75,7 @@ def _has_no_page(target: str) -> bool:
     head, dot, _ = target.partition(".")
     if head.startswith("_") or hasattr(builtins, head):
         return True
-    return head in (_OUTSIDE if dot else _builtin_operators())
+    return target in _builtin_operators() or bool(dot and head in _OUTSIDE)
 
 
 @cache

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 from _portable import reshape
+from _precision import is_half, widened
 from _windows import pair, slides
 from array_api_compat import device
 
@@ -56,15 +57,18 @@ def _filters(weight, groups, xp):
     return reshape(weight, (groups, weight.shape[0] // groups, -1), xp)
 
 
+@widened
 def _convolve(x, weight, shape, *, groups, xp, **window):
     return _filters(weight, groups, xp) @ _columns(x, weight.shape[2:], groups, window, xp)
 
 
+@widened
 def _weight_gradient(dy, x, shape, *, groups, xp, **window):
     columns = xp.matrix_transpose(_columns(x, shape[2:], groups, window, xp))
     return xp.sum(_rows(dy, groups, xp) @ columns, axis=0)
 
 
+@widened
 def _numpy_input_gradient(dy, weight, shape, *, groups, xp, **window):
     columns = _filters(weight, groups, xp).mT @ _rows(dy, groups, xp)
     taps = np.moveaxis(columns.reshape(*shape[:2], -1, *dy.shape[2:]), 2, 0)
@@ -85,12 +89,25 @@ def _torch_convolve(x, weight, shape, *, xp, **fields):
     return torch.nn.functional.conv2d(x, weight, **fields)
 
 
+def _widened_on_cpu(kernel):
+    """There, PyTorch's own gradients of a convolution add up in 16 bits."""
+
+    def run(dy, other, shape, *, xp, **fields):
+        if dy.is_cpu and is_half(dy):
+            return kernel(dy.float(), other.float(), shape, xp=xp, **fields).to(dy.dtype)
+        return kernel(dy, other, shape, xp=xp, **fields)
+
+    return run
+
+
+@_widened_on_cpu
 def _torch_input_gradient(dy, weight, shape, *, xp, **fields):
     import torch
 
     return torch.nn.grad.conv2d_input(shape, weight, dy, **fields)
 
 
+@_widened_on_cpu
 def _torch_weight_gradient(dy, x, shape, *, xp, **fields):
     import torch
 

@@ -6,9 +6,10 @@ the next of the operator's index arrays.
 
 from typing import Literal
 
+import numpy as np
 from _sizes import differ
 
-from opdsl.runtime.shapes import broadcast, known
+from opdsl.runtime.core.shapes import broadcast, known
 
 Bound = int | None
 Key = tuple[int | None | Literal["...", "indices", "mask"] | tuple[Bound, Bound, Bound], ...]
@@ -16,7 +17,7 @@ Key = tuple[int | None | Literal["...", "indices", "mask"] | tuple[Bound, Bound,
 
 def numpy_key(key, arrays=()):
     """The key as NumPy takes it. It always has an ellipsis, so that no result is a scalar."""
-    arrays = iter(arrays)
+    arrays = map(_unwrapped, arrays)
 
     def entry(part):
         if isinstance(part, str):
@@ -24,6 +25,13 @@ def numpy_key(key, arrays=()):
         return slice(*part) if isinstance(part, tuple) else part
 
     return tuple(map(entry, _with_ellipsis(key)))
+
+
+def _unwrapped(array):
+    """NumPy would cast the largest unsigned indices to negative ones, and count from the end."""
+    if array.dtype == np.uint64 and (largest := array.max(initial=0)) > np.iinfo(np.intp).max:
+        raise IndexError(f"index {largest} is out of range")
+    return array
 
 
 def indexed_shape(x, *arrays, key):

@@ -4,12 +4,13 @@ import functools
 
 import numpy as np
 
-from opdsl.runtime.dispatch import type_of
-from opdsl.runtime.dtypes import is_inexact
+from opdsl.runtime.core.backends import type_of
+from opdsl.runtime.core.dtypes import is_inexact
 
 INTEGER_OR_REAL = ("integral", "real floating")
 REAL = ("bool", *INTEGER_OR_REAL)
 NUMBER = ("bool", "numeric")
+FLOATING = ("real floating", "complex floating")
 
 
 def dtype_of(x):

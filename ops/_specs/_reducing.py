@@ -3,13 +3,14 @@
 import math
 
 import numpy as np
+from _onnx import exporting
 from _precision import NUMBER, cast, dtype_of
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from opdsl.dsl import Doc, Field, decl_opr
-from opdsl.runtime.dtypes import kind
-from opdsl.runtime.frameworks import numpy_dtype
-from opdsl.runtime.shapes import known
+from opdsl.runtime.core.dtypes import kind, native
+from opdsl.runtime.core.foreign import differ, numpy_dtype, surely
+from opdsl.runtime.core.shapes import known
 
 Axes = int | tuple[int, ...] | None
 
@@ -57,7 +58,9 @@ def same_shape(x, *others, axis, **fields):
 def broadcasts_to(shape, target):
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(
-        size in (1, wanted) for size, wanted in pairs if known(size) and known(wanted)
+        surely(size == 1) or not differ(size, wanted)
+        for size, wanted in pairs
+        if known(size) and known(wanted)
     )
 
 
@@ -67,7 +70,7 @@ def accumulator(x, *, dtype, **fields):
         return np.dtype({"b": "int64", "i": "int64", "u": "uint64"}.get(kind(x), x))
     if kind(dtype) not in "iufc" or (kind(x) == "c" and kind(dtype) != "c"):
         raise TypeError(f"cannot accumulate {x} values in dtype {dtype}")
-    return dtype
+    return native(dtype)
 
 
 def accumulate(function, x, dtype, xp):
@@ -75,7 +78,11 @@ def accumulate(function, x, dtype, xp):
 
     Integers wrap alike whether signed or not, and PyTorch can only add up the signed ones.
     """
-    dtype = accumulator(dtype_of(x), dtype=None) if dtype is None else np.dtype(numpy_dtype(dtype))
+    dtype = (
+        accumulator(dtype_of(x), dtype=None)
+        if dtype is None
+        else native(np.dtype(numpy_dtype(dtype)))
+    )
     wide = np.dtype("int64") if kind(dtype) in "iu" else np.promote_types(dtype, "float32")
     return cast(function(cast(cast(x, dtype, xp), wide, xp)), dtype, xp)
 
@@ -91,8 +98,12 @@ def reduction(name, desc, **keywords):
 
 
 def standard(name):
-    """The standard's function of this name, as a kernel."""
-    return lambda x, *, xp, **fields: getattr(xp, name)(x, **fields)
+    """The standard's reduction of this name. PyTorch's ONNX exporter needs the axes spelt out."""
+
+    def kernel(x, *, axis, xp, **fields):
+        return getattr(xp, name)(x, axis=axes_of(axis, x.ndim) if exporting(x) else axis, **fields)
+
+    return kernel
 
 
 def direct(ufunc):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from _portable import count_up, cut, fresh, surround
 
-from opdsl.runtime.shapes import known
+from opdsl.runtime.core.shapes import known
 
 
 class Slide(NamedTuple):
@@ -83,14 +83,14 @@ def window_positions(like, *, xp, **window):
 
 
 def window_sizes(like, *, count_include_pad, xp, **window):
-    """The number of elements that each window's average is over."""
+    """The number of elements that each window's average is over. 16 bits could not hold it."""
 
     def inside(slide):
         indices, margin = slide.indices(like, xp), slide.padding * count_include_pad
         return xp.count_nonzero((indices >= -margin) & (indices < slide.length + margin), axis=0)
 
     rows, columns = map(inside, slides(like.shape, **window))
-    return xp.astype(rows[:, None] * columns, like.dtype)
+    return xp.astype(rows[:, None] * columns, xp.result_type(like.dtype, xp.float32))
 
 # Copied here by opdsl. Do not edit: the next build replaces it.
 # ruff: noqa

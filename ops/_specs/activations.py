@@ -38,7 +38,7 @@ activation(
     "sigmoid",
     "The logistic function, :math:`1 / (1 + e^{-x})`.",
     kernel=sigmoid,
-    grad={"x": "grad * (result * (1 - result))"},
+    grad={"x": Doc("grad * (result * (1 - result))", "Zero where the result rounds to 0 or 1.")},
     examples="""
     >>> sigmoid(np.array([-1000.0, 0.0, 1000.0]))
     array([0. , 0.5, 1. ])
@@ -87,7 +87,7 @@ decl_raw_opr(
     "_gelu_tanh_slope",
     inputs=["x"],
     body=[
-        f"x = clip(x, -{SATURATED}, {SATURATED})",
+        f"x = clip(_widened(x), -{SATURATED}, {SATURATED})",
         f"t = tanh({SCALE} * x * (1 + {CUBIC} * x * x))",
         f"output = 0.5 * (1 + t) * (1 + (1 - t) * {SCALE} * x * (1 + 3 * {CUBIC} * x * x))",
     ],

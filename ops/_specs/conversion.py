@@ -8,7 +8,8 @@ from _cases import cases, on
 from _making import device, either, result_dtype
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
-from opdsl.runtime.dispatch import as_numpy
+from opdsl.runtime.core.backends import as_numpy
+from opdsl.runtime.core.traits import with_traits
 
 copy = Field(
     "copy", bool | None, None, "Whether to copy. ``None`` copies only where that cannot be avoided."
@@ -20,6 +21,10 @@ def convert(x, *, dtype, copy, device, xp):
     if device is None:
         return converted
     return xp.asarray(converted, device=device, copy=False if copy is False else None)
+
+
+def changes_dtype(call):
+    return call.operand_types[0].dtype != call.result_types[0].dtype
 
 
 def given_dtype(x, *, dtype, **fields):
@@ -40,10 +45,16 @@ decl_opr(
         Field("copy", bool, True, "If false, a result of the same dtype shares memory with ``x``."),
         device,
     ],
-    kernel=lambda x, *, dtype, copy, device, xp: xp.astype(x, dtype, copy=copy, device=device),
+    kernel=with_traits(
+        lambda x, *, dtype, copy, device, xp: xp.astype(x, dtype, copy=copy, device=device),
+        copies=changes_dtype,
+        casts=lambda call: call.fields["device"] is None,
+        shape_from=0,
+    ),
     shape="(...) -> (...)",
     out_dtype=given_dtype,
-    grad={"x": Doc("grad", "Only a floating result has a gradient.")},
+    grad={"x": Doc("grad", "Only a real or complex floating result has a gradient.")},
+    complex_grad=True,
     view=True,
     samples=cases(
         on((2, 3), dtype="float64"),
@@ -63,15 +74,20 @@ decl_raw_opr(
     "asarray",
     desc="""Make an array from nested lists, a scalar or a buffer.
 
-    An array of any kind stays of that kind, and a gradient passes through it. With
-    ``copy=False``, a conversion that needs a copy raises.
+    An array of any kind stays of that kind, and a gradient passes through it, also from inside
+    the lists. With ``copy=False``, a conversion that needs a copy raises.
     """,
     inputs=[Doc("obj", "The data.", "object")],
     params=[result_dtype("that of the data"), device, copy],
     returns=[Doc("y", "An array of the data's shape.")],
     body=[
         "if not hasattr(obj, 'dtype'):",
-        "    obj, copy = _from_python(data=obj, dtype=dtype, copy=copy), None",
+        "    from opdsl.runtime.core.backends import nests_arrays",
+        "",
+        "    if copy is not False and nests_arrays(obj):",
+        "        obj, copy = stack([asarray(item, dtype=dtype) for item in obj]), None",
+        "    else:",
+        "        obj, copy = _from_python(data=obj, dtype=dtype, copy=copy), None",
         "output = _convert(obj, dtype=dtype, device=device, copy=copy)",
     ],
     samples=cases(on((2, 3)), on((), copy=True), on(np.arange(3), dtype="float32")),
@@ -93,7 +109,7 @@ decl_raw_opr(
     params=[device, copy],
     returns=[Doc("y", "An array of the same shape and dtype.")],
     body=[
-        "from opdsl.runtime.dispatch import is_array",
+        "from opdsl.runtime.core.backends import is_array",
         "",
         "array = x if is_array(x) else _from_capsule(exporter=x, copy=copy)",
         "output = _convert(array, device=device, copy=copy)",
@@ -118,16 +134,28 @@ decl_opr(
     pyname="_convert",
     inputs=["x"],
     params=[result_dtype("that of ``x``"), device, copy],
-    kernel=convert,
+    kernel=with_traits(convert, copies=changes_dtype),
     shape="(...) -> (...)",
     out_dtype=converted_dtype,
     grad={"x": "grad"},
+    complex_grad=True,
     view=True,
     samples=cases(on((2, 3)), on((), copy=True), on(np.arange(3), dtype="float32")),
 )
 
 
+decl_raw_opr(
+    "_widened",
+    desc="A 16-bit float as ``float32``, for a formula. The runtime rounds its gradient once.",
+    inputs=["x"],
+    body=["output = astype(x, 'float32') if x.dtype.itemsize == 2 else x"],
+    samples=cases(on((2, 3)), on(np.ones(2, "float16"))),
+)
+
+
 def from_python(*, data, dtype, copy):
+    if copy is False and isinstance(data, list | tuple):
+        raise ValueError("making an array from a list needs a copy, but copy is False")
     as_numpy("_from_python", "obj", data)  # refuses what any other operator would
     return np.asarray(data, dtype=dtype, copy=copy)
 

@@ -108,7 +108,8 @@ decl_raw_opr(
     params=[AXIS, KEEPDIMS],
     body=[
         "taken = (x == _spread(extreme, x, axis=axis, keepdims=keepdims)) | isnan(x)",
-        "share = astype(grad / count_nonzero(taken, axis=axis, keepdims=keepdims), grad.dtype)",
+        "share = _widened(grad) / count_nonzero(taken, axis=axis, keepdims=keepdims)",
+        "share = astype(share, grad.dtype)",
         "output = where(taken, _spread(share, x, axis=axis, keepdims=keepdims), 0)",
     ],
     samples=cases(on((2,), np.array([[1, 3, 3], [2, 0, 1]]), np.array([3, 2]), axis=1)),

@@ -4,11 +4,12 @@ Rounding to whole numbers, and the special values and representation of floats. 
 dtype, so integers pass unchanged.
 """
 
+import _onnx
 from _elementwise import STEP, elementwise, predicate
 from _precision import INTEGER_OR_REAL, dtype_of
 
 from opdsl.dsl import Doc
-from opdsl.runtime.dtypes import is_inexact
+from opdsl.runtime.core.dtypes import is_inexact
 
 
 def rounding(name, desc, **keywords):
@@ -53,6 +54,7 @@ rounding(
     """,
     kernel=lambda x, *, xp: xp.round(x) if is_inexact(dtype_of(x)) else xp.positive(x),
     dtypes="numeric",
+    complex_grad=True,
     examples="""
     >>> round(np.array([0.5, 1.5, 2.5, 2.6]))
     array([0., 2., 2., 3.])
@@ -94,6 +96,7 @@ predicate(
     "signbit",
     "Whether the sign bit is set. Unlike ``x < 0``, this tells ``-0.0`` from ``0.0``.",
     dtypes="real floating",
+    for_onnx=_onnx.signbit,
     examples="""
     >>> signbit(np.array([-1.0, -0.0, 0.0]))
     array([ True,  True, False])
@@ -110,6 +113,7 @@ elementwise(
         "x1": Doc("grad * (sign(x1) * sign(result))", "Zero at zero."),
         "x2": Doc("zeros_like(x2)", "Zero, also where the sign flips."),
     },
+    for_onnx=_onnx.copysign,
     examples="""
     >>> copysign(np.array([1.0, -2.0]), np.array([-0.0, 5.0]))
     array([-1.,  2.])
@@ -126,6 +130,7 @@ elementwise(
         "x1": Doc("where(x1 == x2, 0, grad)", "Zero where there is no step to take."),
         "x2": "zeros_like(x2)",
     },
+    for_onnx=_onnx.nextafter,
     examples="""
     >>> nextafter(np.array([1.0]), 2.0) - 1
     array([2.22044605e-16])

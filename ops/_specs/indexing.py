@@ -1,8 +1,9 @@
 """Indexing
 
 Operators that pick elements by their indices. A negative index counts from the end. One that is out
-of range raises an error that is also an ``IndexError``, except where JAX is tracing the indices:
-their values are not known then, and the element is NaN, or an extreme value of an integer dtype.
+of range raises an error that is also an ``IndexError``. Under ``jax.jit`` and on Dask, it
+comes when the result is computed. Only ``jax.export`` and ``shard_map`` cannot raise: there the
+element is NaN, or an extreme value of an integer dtype.
 
 Tensors and vars also take Python's ``x[key]`` and ``x[key] = value``, with NumPy's rules. A key of
 integers, slices, ``None`` and ``...`` gives a view; one with integer arrays or boolean masks gives
@@ -14,10 +15,12 @@ import _picking
 import numpy as np
 from _cases import cases, on
 from _keys import Key, indexed_shape, numpy_key
+from _precision import FLOATING
 from _sizes import differ, replaced, size_along
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
-from opdsl.runtime.shapes import broadcast
+from opdsl.runtime.core.shapes import broadcast
+from opdsl.runtime.core.traits import with_traits
 
 repeats_add = "An element that is picked several times gets the sum."
 
@@ -35,10 +38,7 @@ decl_opr(
     """,
     inputs=[Doc("x", "The array to pick from."), Doc("indices", "Which slices, in any shape.")],
     params=[Field("axis", int | None, None, "By default, ``x`` is flattened first.")],
-    kernel={
-        "numpy": lambda x, indices, *, axis: x.take(indices.astype(np.intp, copy=False), axis),
-        "default": _picking.take,
-    },
+    kernel={"numpy": _picking.numpy_take, "default": _picking.take},
     shape=taken,
     dtypes={"indices": "integral"},
     out_dtype="x",
@@ -46,6 +46,7 @@ decl_opr(
         "x": Doc("_scatter_add(grad, take(_positions(x), indices, axis=axis), x)", repeats_add),
         "indices": None,
     },
+    complex_grad=True,
     samples=cases(
         on((4,), np.array([3, 0, 3, -1])),
         on((2, 3), np.array([5, 1])),
@@ -89,6 +90,7 @@ decl_opr(
         ),
         "indices": None,
     },
+    complex_grad=True,
     samples=cases(
         on((2, 3), np.array([[2, 2], [0, -1]])),
         on((3, 1), np.array([[1, 0, 1]]), axis=0),
@@ -128,12 +130,13 @@ decl_opr(
     kernel=_picking.scatter_add,
     shape=lambda values, positions, like: like,
     shape_only=["like"],
-    dtypes={"values": "real floating", "positions": "signed integer"},
+    dtypes={"values": FLOATING, "positions": "signed integer"},
     out_dtype="values",
     grad={
         "values": "take(concat([reshape(grad, -1), zeros(1, dtype=grad.dtype)]), positions)",
         "positions": None,
     },
+    complex_grad=True,
     samples=cases(
         on((4,), np.array([5, 0, 5, -1]), (2, 3)),
         on((2,), np.array([[0, 1], [1, 2]]), (3,)),
@@ -153,7 +156,7 @@ decl_raw_opr(
     inputs=["x"],
     params=[Field("key", object, positional=True)],
     body=[
-        "from opdsl.runtime.keys import split_key",
+        "from opdsl.runtime.arrays.keys import split_key",
         "",
         "entries, arrays = split_key(key)",
         "output = _gather(x, arrays, key=entries) if arrays else _slice(x, key=entries)",
@@ -170,7 +173,7 @@ decl_raw_opr(
         Doc("value", "An array, or Python data.", "object"),
     ],
     body=[
-        "from opdsl.runtime.keys import split_key",
+        "from opdsl.runtime.arrays.keys import split_key",
         "",
         "entries, arrays = split_key(key)",
         "output = _put_(x, asarray(value, dtype=x.dtype, copy=True), arrays, key=entries)",
@@ -183,14 +186,42 @@ decl_opr(
     pyname="_slice",
     inputs=["x"],
     params=[key],
-    kernel=lambda x, *, key: x[numpy_key(key)],
+    kernel=with_traits(lambda x, *, key: x[numpy_key(key)], slices=True),
     shape=indexed_shape,
     grad={"x": "_put(zeros_like(x), grad, key=key)"},
+    complex_grad=True,
     view=True,
     samples=cases(
         on((3, 4), key=(-1, (None, None, -2))),
         on((2, 3), key=(None, "...", (5, None, None))),
         on((), key=()),
+    ),
+)
+
+
+def unslice(like, *parts, keys):
+    total = np.zeros(like.shape, np.promote_types(like.dtype, np.float32))
+    for key, part in zip(keys, parts, strict=True):
+        total[numpy_key(key)] += part
+    return total.astype(like.dtype, copy=False)
+
+
+decl_opr(
+    "Unslice",
+    pyname="_unslice",
+    desc="Add each of ``parts``, at its key, to zeros like ``like``: the gradient of many slices.",
+    inputs=["like", "*parts"],
+    params=[Field("keys", tuple[Key, ...])],
+    kernel=unslice,
+    shape=lambda like, *parts, keys: like,
+    shape_only=["like"],
+    dtypes={"like, parts": FLOATING},
+    out_dtype="like",
+    grad={"parts": "[_slice(grad, key=key) for key in keys]"},
+    complex_grad=True,
+    samples=cases(
+        on((3, 2), (2,), (2, 2), (2,), keys=((0,), ((None, 2, None),), (-1,))),
+        on((), (), keys=((),)),
     ),
 )
 
@@ -203,6 +234,7 @@ decl_opr(
     shape=indexed_shape,
     out_dtype="x",
     grad={"x": "_scatter_add(grad, _gather(_positions(x), arrays, key=key), x)", "arrays": None},
+    complex_grad=True,
     samples=cases(
         on((3, 4), np.array([2, 0, 2]), key=("...", "indices")),
         on((2, 3, 2), np.array([[0], [1]]), np.array([1, 1]), key=("indices", None, 0, "indices")),
@@ -245,6 +277,7 @@ decl_opr(
         )""",
         "arrays": None,
     },
+    complex_grad=True,
     variants=["inplace"],
     samples=cases(
         on((3, 4), (2,), key=("...", (1, 3, None))),

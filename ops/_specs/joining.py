@@ -17,7 +17,8 @@ from array_api_compat import device
 from numpy.lib.array_utils import normalize_axis_index
 
 from opdsl.dsl import Doc, Field, decl_opr
-from opdsl.runtime.shapes import known
+from opdsl.runtime.core.shapes import known
+from opdsl.runtime.core.traits import with_traits
 
 
 def shared_shape(shapes, arrays, where=""):
@@ -56,6 +57,7 @@ decl_opr(
     shape=concat_shape,
     dtypes="any",
     grad={"arrays": Doc("_split_like(grad, arrays, axis=axis)", "Each gets its own part.")},
+    complex_grad=True,
     samples=cases(
         on((2, 3), (1, 3)),
         on((2, 1), (2, 0), (2, 3), axis=-1),
@@ -89,6 +91,7 @@ decl_opr(
     shape_only=["likes"],
     out_dtype="x",
     grad={"x": "concat(grads, axis=axis)"},
+    complex_grad=True,
     view=True,
     samples=cases(on((2, 4), (2, 1), (2, 0), (2, 3), axis=-1), on((5,), (2, 2), (), axis=None)),
 )
@@ -110,6 +113,7 @@ decl_opr(
     shape=stack_shape,
     dtypes="any",
     grad={"arrays": "unstack(grad, axis=axis)"},
+    complex_grad=True,
     samples=cases(on((2, 3), (2, 3)), on((2,), (2,), (2,), axis=-1), on((), ()), on((0,), axis=1)),
     examples="""
     >>> stack([np.array([1, 2]), np.array([3, 4])], axis=1)
@@ -141,6 +145,10 @@ def padded_shape(x, *, pad_width, mode, constant_values):
 def padded_dtype(x, *, constant_values, **fields):
     """The dtype of ``x``. The value of a constant border must be within its range."""
     return holding(constant_values, x)
+
+
+def pads_with_nonzero(call):
+    return call.fields["mode"] == "constant" and call.fields["constant_values"] != 0
 
 
 def pad(x, *, pad_width, mode, constant_values, xp):
@@ -194,7 +202,7 @@ decl_opr(
             "constant_values", bool | int | float | complex, 0, "The value of a constant border."
         ),
     ],
-    kernel=pad,
+    kernel=with_traits(pad, offsets=pads_with_nonzero),
     shape=padded_shape,
     out_dtype=padded_dtype,
     grad={
@@ -203,6 +211,7 @@ decl_opr(
             "An element also gets the gradient of each of its copies in the border.",
         )
     },
+    complex_grad=True,
     samples=cases(
         on((2, 3), pad_width=1),
         on((2, 3), pad_width=((0, 0), (2, 1)), constant_values=1),

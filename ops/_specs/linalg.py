@@ -4,6 +4,7 @@ Products of matrices, vectors and tensors. The two operands are first cast to th
 """
 
 import math
+from operator import attrgetter
 
 import numpy as np
 from _cases import cases, on
@@ -12,7 +13,8 @@ from _sizes import differ, replaced, size_along
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
-from opdsl.runtime.shapes import broadcast
+from opdsl.runtime.core.shapes import broadcast
+from opdsl.runtime.core.traits import always, with_traits
 
 
 def matmul_shape(x1, x2):
@@ -56,6 +58,7 @@ decl_opr(
             else matmul(matrix_transpose(x1), grad)
         )""",
     },
+    complex_grad=True,
     variants=["inplace", "out"],
     samples=cases(
         on((2, 3), (3, 4)),
@@ -77,9 +80,13 @@ decl_opr(
     "MatrixTranspose",
     desc="Swap the last two axes, as ``x.mT`` does.",
     inputs=[Doc("x", "Matrices, in the last two axes.")],
-    kernel={"numpy": lambda x: x.mT, "default": lambda x, *, xp: xp.matrix_transpose(x)},
+    kernel={
+        "numpy": with_traits(lambda x: x.mT, bare=lambda call: attrgetter("mT"), undoes=always),
+        "default": lambda x, *, xp: xp.matrix_transpose(x),
+    },
     shape="(..., m, n) -> (..., n, m)",
     grad={"x": "matrix_transpose(grad)"},
+    complex_grad=True,
     view=True,
     examples="""
     >>> matrix_transpose(np.array([[1, 2, 3]]))
@@ -116,7 +123,11 @@ decl_opr(
     kernel={"numpy": lambda x1, x2, *, axis: np.vecdot(x1, x2, axis=axis), "default": vecdot},
     shape=vecdot_shape,
     dtypes="numeric",
-    grad={"x1": "expand_dims(grad, axis) * x2", "x2": "expand_dims(grad, axis) * x1"},
+    grad={
+        "x1": "_conj_if_complex(expand_dims(grad, axis) * x2)",
+        "x2": "expand_dims(grad, axis) * _conj_if_complex(x1)",
+    },
+    complex_grad=True,
     samples=cases(
         on((3,), (3,)),
         on((2, 1, 3), (4, 3)),
@@ -192,6 +203,7 @@ decl_opr(
             "The gradient times ``x1``, summed over the axes that ``x1`` keeps.",
         ),
     },
+    complex_grad=True,
     samples=cases(
         on((2, 3, 4), (3, 4, 2)),
         on((2,), (3,), axes=0),

@@ -1,14 +1,18 @@
-"""Statistics
+r"""Statistics
 
 The centre and the spread of the elements along some axes. 16-bit floats are accumulated in
-``float32`` and rounded once.
+``float32`` and rounded once. :func:`var` and :func:`std` are right also where the squares would
+overflow or vanish, except for ``float64`` on Dask, which needs a spread within
+:math:`10^{\pm 150}`.
 """
 
 import numpy as np
-from _precision import REAL, cast, default_float, dtype_of, widened
+from _precision import FLOATING, REAL, cast, default_float, dtype_of, widened
 from _reducing import AXIS, KEEPDIMS, count, reduction, same_shape, standard
+from _scaling import centred, in_safe_units
+from array_api_compat import is_dask_array
 
-from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
+from opdsl.dsl import Doc, Field, decl_opr
 
 CORRECTION = Field(
     "correction",
@@ -34,10 +38,29 @@ def numpy_mean(x, *, axis, keepdims):
     return statistic(standard("mean"))(x, axis=axis, keepdims=keepdims, xp=np)
 
 
-def variance(x, *, axis, correction, keepdims, xp):
+def variance(x, axis, correction, keepdims, xp):
     if axis == ():  # PyTorch would give zeros, whatever the values and the correction
         x, axis, keepdims = x[..., None], -1, False
     return xp.var(x, axis=axis, correction=correction, keepdims=keepdims)
+
+
+def spread(*, root):
+    """The kernel of `var`, or with `root` of `std`."""
+
+    def kernel(x, *, axis, correction, keepdims, xp):
+        def measure(x, scale):
+            found = variance(x, axis, correction, keepdims, xp)
+            if isinstance(scale, float):
+                return xp.sqrt(found) if root else found
+            scale = xp.reshape(scale, found.shape)
+            return xp.sqrt(found) / scale if root else found / scale / scale
+
+        if is_dask_array(x):  # a scale takes a pass of its own, with every block kept in memory
+            wide = cast(x, np.promote_types(x.dtype, np.float64), xp)
+            return cast(measure(wide, 1.0), x.dtype, xp)
+        return in_safe_units(measure, x, axis, xp)
+
+    return statistic(kernel)
 
 
 reduction(
@@ -54,6 +77,7 @@ reduction(
             "Each element gets an equal share.",
         )
     },
+    complex_grad=True,
     examples="""
     >>> mean(np.array([[1, 2], [3, 4]]), axis=1)
     array([1.5, 3.5])
@@ -71,13 +95,13 @@ reduction(
     is not finite.
     """,
     params=[AXIS, CORRECTION, KEEPDIMS],
-    kernel=statistic(variance),
+    kernel=spread(root=False),
     dtypes=REAL,
     out_dtype=default_float,
     grad={
         "x": Doc(
-            "_spread(2 * grad, x, axis=axis, keepdims=keepdims)"
-            " * _deviation(x, axis=axis, correction=correction)",
+            "_spread(2 * _widened(grad), x, axis=axis, keepdims=keepdims)"
+            " * _deviation(_widened(x), axis=axis, correction=correction)",
             r"The slope is :math:`2 (x_i - \bar{x}) / (n - \mathrm{correction})`.",
         )
     },
@@ -92,13 +116,15 @@ reduction(
     "std",
     "The standard deviation: the square root of :func:`var`.",
     params=[AXIS, CORRECTION, KEEPDIMS],
-    kernel=statistic(lambda x, *, xp, **fields: xp.sqrt(variance(x, **fields, xp=xp))),
+    kernel=spread(root=True),
     dtypes=REAL,
     out_dtype=default_float,
     grad={
         "x": Doc(
-            "_spread(grad / where(result == 0, float('inf'), result), x, axis=axis, "
-            "keepdims=keepdims) * _deviation(x, axis=axis, correction=correction)",
+            """_spread(grad, x, axis=axis, keepdims=keepdims) * (
+                _deviation(_widened(x), axis=axis, correction=correction)
+                / _spread(where(result == 0, float('inf'), result), x, axis=axis, keepdims=keepdims)
+            )""",
             "That of :func:`var`, over twice the result. Zero where all the elements are equal.",
         )
     },
@@ -122,21 +148,28 @@ decl_opr(
         lambda x, *, axis, correction, xp: x / max(count(x.shape, axis) - correction, 0)
     ),
     shape=same_shape,
-    dtypes="real floating",
+    dtypes=FLOATING,
     grad={"x": "_over_count(grad, axis=axis, correction=correction)"},
+    complex_grad=True,
 )
 
-decl_raw_opr(
-    "_deviation",
+
+@widened
+def deviation(x, *, axis, correction, xp):
+    divisor = max(count(x.shape, axis) - correction, 0)
+    return in_safe_units(lambda x, scale: centred(x, axis, xp) / (divisor * scale), x, axis, xp)
+
+
+decl_opr(
+    "Deviation",
+    pyname="_deviation",
     desc="Half the slope of :func:`var`.",
     inputs=["x"],
     params=[AXIS, CORRECTION],
-    body=[
-        "centred = x - mean(x, axis=axis, keepdims=True)",
-        "# Again, or the rounding of the mean would give equal elements a direction.",
-        "centred = centred - mean(centred, axis=axis, keepdims=True)",
-        "output = _over_count(centred, axis=axis, correction=correction)",
-    ],
+    kernel=deviation,
+    shape=same_shape,
+    dtypes="real floating",
+    grad={"x": "_deviation(grad, axis=axis, correction=correction)"},
 )
 
 # Copied here by opdsl. Do not edit: the next build replaces it.

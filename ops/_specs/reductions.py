@@ -4,9 +4,11 @@ Operators that combine the elements along some axes into one. 16-bit floats are 
 ``float32`` and rounded once.
 """
 
+from functools import partial
+
 import numpy as np
 from _cases import cases, on
-from _precision import cast, is_half, widened
+from _precision import FLOATING, cast, is_half, widened
 from _reducing import (
     AXIS,
     DTYPE,
@@ -22,6 +24,15 @@ from _reducing import (
 )
 
 from opdsl.dsl import Doc, decl_opr, decl_raw_opr
+from opdsl.runtime.core.foreign import surely
+from opdsl.runtime.core.shapes import surely_equal
+from opdsl.runtime.core.traits import always, with_traits
+
+
+def keeps_float(call):
+    """Whether NumPy's own reduction has the precision and the dtype that are declared."""
+    dtype = call.result_types[0].dtype
+    return call.operand_types[0].dtype == dtype and dtype.char in "fd"
 
 
 def totalling(name, ufunc):
@@ -34,7 +45,12 @@ def totalling(name, ufunc):
             return ufunc.reduce(x, axis, keepdims=keepdims)
         return portable(x, axis=axis, dtype=dtype, keepdims=keepdims, xp=np)
 
-    return {"numpy": numpy, "default": portable}
+    def bare(call):
+        if keeps_float(call):
+            return partial(ufunc.reduce, axis=call.fields["axis"], keepdims=call.fields["keepdims"])
+        return None
+
+    return {"numpy": with_traits(numpy, bare=bare), "default": portable}
 
 
 def on_nonzero(name):
@@ -54,6 +70,7 @@ reduction(
             "Each element gets the gradient of the sum that it went into.",
         )
     },
+    complex_grad=True,
     examples="""
     >>> x = np.array([[1, 2], [3, 4]])
     >>> sum(x)
@@ -77,6 +94,7 @@ reduction(
             "The product of the other elements. It needs no division, so it is exact at zeros.",
         )
     },
+    complex_grad=True,
     examples="""
     >>> prod(np.array([[1, 2], [3, 4]]), axis=0)
     array([3, 8])
@@ -132,11 +150,31 @@ def summed_shape(x, like):
     return like
 
 
+def summed_axes(shape, like):
+    extra = len(shape) - len(like)
+    return (*range(extra), *[axis for axis, size in enumerate(like, extra) if surely(size == 1)])
+
+
+def must_sum(call):
+    given, wanted = call.operand_types[0].shape, call.result_types[0].shape
+    pairs = zip(given, wanted, strict=False)
+    return len(given) != len(wanted) or not all(
+        a is None or b is None or surely(a == b) for a, b in pairs
+    )
+
+
+def bare_sum_like(call):
+    if not (must_sum(call) and keeps_float(call) and call.is_static):
+        return None
+    shape = call.result_types[0].shape
+    axes = summed_axes(call.operand_types[0].shape, shape)
+    return lambda x, like: np.add.reduce(x, axes).reshape(shape)
+
+
 def sum_like(x, like, *, xp):
-    if x.shape == like.shape:
+    if surely_equal(x.shape, like.shape):
         return x
-    extra = x.ndim - like.ndim
-    axes = (*range(extra), *[axis for axis, size in enumerate(like.shape, extra) if size == 1])
+    axes = summed_axes(x.shape, like.shape)
     if type(x) is np.ndarray and not is_half(x):
         return np.add.reduce(x, axes).reshape(like.shape)
     return xp.reshape(widened(standard("sum"))(x, axis=axes, xp=xp), like.shape)
@@ -153,7 +191,7 @@ def spread(x, like, *, axis, keepdims, xp):
     if axis is not None and not keepdims:
         axes = axes_of(axis, like.ndim)
         x = x[tuple(None if index in axes else slice(None) for index in range(like.ndim))]
-    return x if x.shape == like.shape else xp.broadcast_to(x, like.shape)
+    return x if surely_equal(x.shape, like.shape) else xp.broadcast_to(x, like.shape)
 
 
 decl_opr(
@@ -162,12 +200,15 @@ decl_opr(
     desc="Undo broadcasting: sum ``x`` back to the shape of ``like``.",
     inputs=["x", "like"],
     shape_only=["like"],
-    kernel=sum_like,
+    kernel=with_traits(
+        sum_like, copies=must_sum, bare=bare_sum_like, reshapes=always, shape_from=1
+    ),
     shape=summed_shape,
-    dtypes={"x": ("real floating", "complex floating")},
+    dtypes={"x": FLOATING},
     out_dtype="x",
     view=True,
     grad={"x": "_spread(grad, x)"},
+    complex_grad=True,
     samples=cases(on((2, 3), (3,)), on((2, 3), (2, 1)), on((2, 3), (2, 3)), on((2, 0), ())),
 )
 
@@ -178,11 +219,16 @@ decl_opr(
     inputs=["x", "like"],
     shape_only=["like"],
     params=[AXIS, KEEPDIMS],
-    kernel=spread,
+    kernel=with_traits(
+        spread,
+        reshapes=lambda call: call.fields["axis"] is None or call.fields["keepdims"],
+        shape_from=1,
+    ),
     shape=spread_shape,
     out_dtype="x",
     view=True,
     grad={"x": "grad if axis is None else sum(grad, axis=axis, keepdims=keepdims)"},
+    complex_grad=True,
     samples=cases(
         on((2,), (2, 3), axis=-1), on((1, 3), (2, 3), axis=0, keepdims=True), on((), (2, 0))
     ),
@@ -195,6 +241,7 @@ decl_raw_opr(
     params=[AXIS],
     body=[
         "axes = range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis",
+        "x = _widened(x)",
         "output = ones_like(x)",
         "for each in axes:",
         "    after = flip(_product_before(flip(x, axis=each), axis=each), axis=each)",

@@ -5,12 +5,18 @@ zeros are one. How many distinct values there are depends on the data, so ``jax.
 cannot take the ``unique`` operators.
 """
 
+import _onnx
 import numpy as np
 from _cases import cases, on
 from _portable import per_block_on_dask
+from _signs import as_signed, signs_differ
 from array_api_compat import device
 
 from opdsl.dsl import Doc, Field, decl_opr
+from opdsl.runtime.core.traits import with_traits
+
+argsort = _onnx.standard("argsort", _onnx.argsort)
+contains = _onnx.standard("isin", _onnx.isin)
 
 # Each output's description, and its dtype.
 OUTPUTS = {
@@ -24,7 +30,7 @@ OUTPUTS = {
 def unique(x, xp):
     """All four outputs, by name."""
     flat = xp.reshape(x, (-1,))
-    order = xp.argsort(flat, stable=True)
+    order = argsort(flat, stable=True, xp=xp)
     ordered = xp.take(flat, order)
     edge = xp.ones(1, dtype=xp.bool, device=device(x))
     bounds = xp.concat([edge[: flat.shape[0]], ordered[1:] != ordered[:-1], edge])
@@ -33,7 +39,7 @@ def unique(x, xp):
     return {
         "values": xp.take(ordered, starts[:-1]),
         "indices": xp.take(order, starts[:-1]),
-        "inverse_indices": xp.reshape(xp.take(groups, xp.argsort(order)), x.shape),
+        "inverse_indices": xp.reshape(xp.take(groups, argsort(order, xp=xp)), x.shape),
         "counts": starts[1:] - starts[:-1],
     }
 
@@ -57,6 +63,7 @@ def decl_unique(name, outputs, desc, example):
         shape=shapes,
         out_dtype=[OUTPUTS[output][1] for output in outputs],
         grad={"x": Doc(f"_scatter_add(grad, {first}, x)", "A value's first occurrence gets it.")},
+        complex_grad=True,
         output_differentiability=[output == "values" for output in outputs],
         samples=cases(on((2, 3)), on(np.array([[3, 1], [3, 2]])), on(()), on((0, 2))),
         examples=example,
@@ -107,9 +114,13 @@ decl_unique(
 
 
 def isin(x1, x2, *, invert, xp):
+    if signs_differ(x1, x2):
+        x1, x2 = as_signed(x1, xp), as_signed(x2, xp)
+        found = contains(x1, x2, xp=xp) & (x1 >= 0)
+        return ~found if invert else found
     if x1.dtype == xp.bool:  # which torch does not take
         x1, x2 = xp.astype(x1, xp.uint8), xp.astype(x2, xp.uint8)
-    return xp.isin(x1, x2, invert=invert)
+    return contains(x1, x2, invert=invert, xp=xp)
 
 
 def isin_shape(x1, x2, *, invert):
@@ -122,7 +133,7 @@ decl_opr(
     desc="Tell for each element of one array whether another holds its value.",
     inputs=[Doc("x1", "The elements to look for."), Doc("x2", "The set, in any shape.")],
     params=[Field("invert", bool, False, "Whether to tell the opposite.")],
-    kernel=isin,
+    kernel=with_traits(isin, mixes_signs=True),
     shape=isin_shape,
     dtypes="any",
     out_dtype="bool",

@@ -2,46 +2,39 @@
 
 from __future__ import annotations
 
-import copy
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..arrays.graph import INPUT, GraphBuilder
+from ..arrays.tensor import refuse_loss_value
+from ..dataflow.node import Node, Value, ancestors
 from ..errors import OpError
-from ..graph import INPUT, Graph, GraphNode
-from ..node import Value, ancestors
-from ..operator import Operator
-from ..tensor import refuse_loss_value
-from ..utility import PERSISTENT_STORAGE, VIRTUAL_LOSS
+from ..utility.gradients import VIRTUAL_LOSS
+from ..utility.steering import PERSISTENT_STORAGE
 from . import hints, storage
 from .program import Program, derive, located, results
 
 
 def capture(
-    graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], effects: Iterable[GraphNode]
+    graph: GraphBuilder, inputs: Sequence[Value], outputs: Sequence[Value], effects: Iterable[Node]
 ) -> Program:
     return lower(collect(graph, inputs, outputs, effects))
 
 
 def collect(
-    graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], effects: Iterable[GraphNode]
+    graph: GraphBuilder, inputs: Sequence[Value], outputs: Sequence[Value], effects: Iterable[Node]
 ) -> Program:
     """What the outputs and effects depend on, in the order of declaration."""
-    found: list[Any] = ancestors([*(value.node for value in outputs), *effects])
+    found = ancestors([*(value.node for value in outputs), *effects])
     nodes = [node for node in found if node.op is not INPUT]
     return Program(graph, inputs, nodes, outputs, hints.collect(nodes))
 
 
 def lower(program: Program) -> Program:
-    """Settle what must hold whichever steps run: markers go, and kernels and storage are fixed."""
+    """Drop markers, pin kernels and attach storage. This happens whichever steps are run."""
 
-    @functools.cache
-    def pinned(op: Operator) -> Operator:
-        # `register_kernel` reaches an operator through its function, and so misses the copy.
-        return op if op.function is None else copy.copy(op)
-
-    def rule(node: GraphNode) -> Sequence[Any] | None:
-        if node.op.marker:
+    def rule(node: Node) -> Sequence[Any] | None:
+        if node.op.traits.marker:
             return node.inputs[: len(node.types)]
         if node.op is VIRTUAL_LOSS:
             try:
@@ -50,6 +43,6 @@ def lower(program: Program) -> Program:
                 raise located(node, error) from None
         if node.op is PERSISTENT_STORAGE:
             return results(storage.attach(program.graph, node))
-        return results(derive(node, pinned(node.op))) if node.types else None
+        return results(derive(node, node.op.pinned)) if node.types else None
 
     return storage.bypass(program.transform(rule))

@@ -2,41 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .. import graph
+from ..arrays import graph
+from ..arrays.graph import CONSTANT
+from ..core.call import resolve_cast
+from ..core.shapes import ArrayType, may_equal, merge_shapes
+from ..dataflow.node import Node, Value
 from ..errors import DTypeError, NoKernelError, OpError, ShapeError
-from ..fields import static_key
-from ..graph import CONSTANT, GraphNode
-from ..markers import merge_shapes
-from ..node import Value
-from ..shapes import ArrayType, may_equal
-from .program import UNLISTED, Program, derive, located, place_of, results, types_of
+from .program import Program, derive, is_listed, located, place_of, results
 
 
 def infer(program: Program) -> dict[str, Any]:
     """Apply every operator's rules again, to carry what is known of the inputs' shapes forward."""
-    memo: dict[Hashable, list[ArrayType]] = {}
 
-    def rule(node: GraphNode) -> list[Value] | None:
+    def rule(node: Node) -> list[Value] | None:
         if node.op is CONSTANT:
             return None
-        given = types_of(node)
-        key = (node.op, *given, static_key(node.fields) if node.fields else None)
         try:
-            if key not in memo:
-                memo[key] = graph.infer(node.op, given, node.fields)
-            if memo[key] == node.types:
+            found = list(graph.result_types(resolve_cast(node.op, node.operand_types, node.fields)))
+            if found == node.types:
                 return None
-            return results(derive(node, types=_narrowed(node, memo[key])))
+            return results(derive(node, types=_narrowed(node, found)))
         except OpError as error:
             raise located(node, error) from error.__cause__
 
     return {"program": program.unfused().transform(rule)}
 
 
-def _narrowed(node: GraphNode, found: list[ArrayType]) -> list[ArrayType]:
+def _narrowed(node: Node, found: list[ArrayType]) -> list[ArrayType]:
     problem = f"its rules now give {_listed(found)}, but the graph has {_listed(node.types)}"
     pairs = list(zip(found, node.types, strict=False))
     if len(found) != len(node.types) or not all(may_equal(a.shape, b.shape) for a, b in pairs):
@@ -46,7 +41,7 @@ def _narrowed(node: GraphNode, found: list[ArrayType]) -> list[ArrayType]:
     return [ArrayType(merge_shapes(new.shape, old.shape), old.dtype) for new, old in pairs]
 
 
-def _listed(types: Any) -> str:
+def _listed(types: Sequence[ArrayType]) -> str:
     return ", ".join(map(str, types))
 
 
@@ -68,16 +63,16 @@ def _problems(
         allowed = {allowed} if isinstance(allowed, str) else set(allowed)
     for node in program.nodes:
         op = node.op
-        if op in UNLISTED:
+        if not is_listed(op):
             continue
-        if not op.implementation.has_kernel("numpy"):
+        if not op.implementation.runs_on_numpy:
             yield NoKernelError, f"{op.name} has no kernel ({place_of(node)})"
         # A private operator also goes by the name of the public one that it is part of.
         names = {op.name, *[node.origin.within] * op.name.startswith("_")}
         if allowed is not None and names.isdisjoint(allowed):
             yield OpError, f"{op.name} is not in operation_whitelist ({place_of(node)})"
     if accepts is not None:
-        inputs: list[Any] = [value.node for value in program.inputs]
+        inputs = [value.node for value in program.inputs]
         for node in (*inputs, *program.nodes):
             name = f"input {node.fields['name']}" if node.op is graph.INPUT else node.op.name
             for type in node.types:
@@ -85,7 +80,7 @@ def _problems(
                     yield OpError, f"{name} gives {type}, {verdict} ({place_of(node)})"
 
 
-def _rejection(accepts: Any, type: ArrayType) -> str | None:
+def _rejection(accepts: Callable[..., object], type: ArrayType) -> str | None:
     """The check rejects by a false result other than None, or by raising."""
     try:
         verdict = accepts(*type)

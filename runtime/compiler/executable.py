@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..eager import NDArray
+from ..arrays.graph import CONSTANT, INPUT
+from ..core.dtypes import NDArray
+from ..core.shapes import wide_dimensions
+from ..dataflow.node import Node, Value
 from ..errors import OpError, ShapeError
-from ..graph import CONSTANT, INPUT, GraphNode
-from ..node import Node, Value
-from .calls import checked, direct
-from .layout import spread
-from .plan import Plan, owners_of
-from .program import FENCES, FUSED, Program, located, operands_of, results
+from .plan import owners_of
+from .program import FUSED, Plan, Program, located, operands_of, results
 from .storage import STORE
 
 
@@ -28,7 +28,7 @@ class Executable:
         self._idle: list[list[NDArray]] = []
         source = _Source(program, self._plan)
         exec(compile("\n".join(source.lines), "<compiled graph>", "exec"), source.scope)
-        self._function = source.scope.pop("run")  # left there, it would form a cycle
+        self._function = source.scope.pop("run")  # in its own globals, it would form a cycle
         self._node_at = source.node_at
 
     def run(self, *arrays: NDArray) -> tuple[NDArray, ...]:
@@ -53,7 +53,7 @@ class Executable:
 
 
 def _kind_of(error: Exception) -> type[OpError]:
-    """A ufunc is left to check the shapes that were not known."""
+    """A ufunc checks unknown shapes itself, and reports a mismatch as a plain ValueError."""
     return ShapeError if isinstance(error, ValueError) and "broadcast" in str(error) else OpError
 
 
@@ -62,7 +62,7 @@ class _Source:
 
     def __init__(self, program: Program, plan: Plan) -> None:
         self.scope: dict[str, Any] = {"asarray": np.asarray, "require": np.require}
-        self.node_at: dict[int, GraphNode] = {}
+        self.node_at: dict[int, Node] = {}
         self._plan = plan
         self._views = {view: f"buffers[{index}]" for index, view in enumerate(plan.views())}
         self._globals: dict[int, str] = {}
@@ -90,26 +90,30 @@ class _Source:
             f"    return ({''.join(f'{item}, ' for item in self._returned(program))})"
         )
 
-    def _expression(self, node: GraphNode) -> tuple[str, bool]:
+    def _expression(self, node: Node) -> tuple[str, bool]:
         """The code for a node, and whether that gives a list of results."""
         operands = ", ".join([self._names[value] for value in node.inputs])
-        if node.op in FENCES:
+        if node.op.traits.fence:
             return self._names[node.inputs[0]], False
         if node.op is FUSED:
             buffers = ", ".join(map(self._buffer, results(node)))
             return f"{self._global(node.fields['region'])}.run(({operands},), ({buffers},))", True
-        if (function := direct(node)) is None:
-            return f"{self._global(checked(node))}({operands})", True
+        call, function = node.call, node.call.bare
+        if function is None and call.is_static and call.pure_function:
+            compute = functools.partial(call.compute, *call.fields.values())
+            return f"{self._global(compute)}({operands})", call.only_result is None
+        if function is None:
+            return f"{self._global(call.run)}([{operands}])", True
         result = Value(node, 0)
         if result in self._plan.buffers:
-            condition = "" if function is np.matmul else self._if_row_major(node)
+            condition = self._if_row_major(node) if call.ufunc else ""
             operands += f", out={self._buffer(result)}{condition}"
-        call = f"{self._global(function)}({operands})"
-        return call if result.type.shape else f"asarray({call})", False
+        text = f"{self._global(function)}({operands})"
+        return text if result.type.shape else f"asarray({text})", False
 
     def _if_row_major(self, node: Node) -> str:
         """NumPy lays a result out like its operands, and the order of a later sum follows that."""
-        wide = [value for value in operands_of(node) if spread(value.type.shape) > 1]
+        wide = [value for value in operands_of(node) if wide_dimensions(value.type.shape) > 1]
         whole = [value for value in wide if value.type.shape == node.types[0].shape]
         tests = [f"{self._names[value]}.flags.c_contiguous" for value in whole or wide]
         return f" if {(' or ' if whole else ' and ').join(tests)} else None" if tests else ""

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ..graph import CONSTANT, GraphNode
-from ..node import Value
+from ..dataflow.node import Node, Value
 from .plan import owners_of
 from .program import FUSED, PACKED, Program, data_of, operands_of, place_of, results
 from .storage import STORE
@@ -17,7 +16,7 @@ def describe(program: Program) -> Iterator[str]:
     yield f"inputs: {', '.join(f'{name} {value.type}' for value, name in names.items()) or 'none'}"
     yield "schedule:"
     owners = owners_of(program)
-    for node in _operators(program.nodes):
+    for node in program.calls:
         memory = dict.fromkeys(_memory(program, owners, value) for value in results(node))
         line = f"  {_call(node, names)} -> {', '.join(memory)}"
         if node.op is FUSED:
@@ -25,7 +24,7 @@ def describe(program: Program) -> Iterator[str]:
             yield f"{line}; {region.describe()}"
             pairs = zip(region.program.inputs, operands_of(node), strict=True)
             inner = {value: _name(operand, names) for value, operand in pairs}
-            for member in _operators(region.program.nodes):
+            for member in region.program.calls:
                 yield f"      {_call(member, inner, 't')}; {place_of(member)}"
         else:
             yield f"{line}; {place_of(node)}"
@@ -38,11 +37,7 @@ def describe(program: Program) -> Iterator[str]:
         yield from (f"  buffer {index}: {size} bytes" for index, size in enumerate(sizes))
 
 
-def _operators(nodes: Sequence[GraphNode]) -> list[GraphNode]:
-    return [node for node in nodes if node.op is not CONSTANT]
-
-
-def _call(node: GraphNode, names: dict[Value, str], prefix: str = "%") -> str:
+def _call(node: Node, names: dict[Value, str], prefix: str = "%") -> str:
     arguments = [_name(value, names) for value in node.inputs]
     if node.op not in (FUSED, PACKED, STORE):
         arguments += [f"{key}={reprlib.repr(value)}" for key, value in node.fields.items()]

@@ -8,13 +8,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import dispatch, dtypes, eager
-from ..eager import NDArray
+from ..arrays.tensor import Tensor
+from ..core import dtypes
+from ..core.backends import as_numpy, backend_of
+from ..core.dtypes import NDArray
+from ..core.host import HOST
+from ..core.shapes import ArrayType, Shape, is_static, may_equal
+from ..core.state import changed, state
+from ..dataflow.node import Value
 from ..errors import DTypeError, OpError, ParamError, ShapeError
-from ..node import Value
-from ..shapes import ArrayType, Shape, is_static, may_equal
-from ..state import changed, state
-from ..tensor import Tensor
 from .executable import Executable
 from .explain import describe
 from .hints import expected_shapes
@@ -25,7 +27,7 @@ from .storage import STORE
 Pack: TypeAlias = Callable[[tuple[NDArray, ...]], Any]
 
 _OWNER = "compiled function"
-# Shapes that come this often get code of their own, until there are this many of them.
+# Input shapes get specialised code at their third call, for a limited number of shapes.
 _CALLS_TO_SPECIALISE = 3
 _MOST_SPECIALISED = 8
 _MOST_COUNTED = 256
@@ -52,7 +54,8 @@ class CompiledFunction:
         self._variants = _Variants(program, refine)
         self._compute = self._variants.general.run
         if refine is not None and not all(is_static(type.shape) for type in self._types):
-            self._variants.prepare_hinted()
+            if all(map(is_static, hinted := expected_shapes(program))):
+                self._variants.prepare(hinted)
             self._compute = self._variants.run
         self._effect = next((node.op.name for node in program.nodes if node.op.side_effect), None)
 
@@ -73,7 +76,7 @@ class CompiledFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self._types):
             args = self._in_order(args, kwargs)
-        for argument, (shape, dtype) in zip(args, self._types):  # noqa: B905 (it costs time)
+        for argument, (shape, dtype) in zip(args, self._types):  # noqa: B905 (`strict` is slow)
             if (
                 type(argument) is not np.ndarray
                 or argument.shape != shape
@@ -84,7 +87,7 @@ class CompiledFunction:
         return self._run(args)
 
     def _run(self, arrays: Sequence[NDArray], *, nested: bool = False) -> Any:
-        """A `nested` run is part of another, and keeps its clock."""
+        """A `nested` run is part of another, and its timestamps count from the same start."""
         if self._effect is None:
             return self._pack(self._compute(*arrays))
         if state.tracing is not None:
@@ -118,11 +121,10 @@ class CompiledFunction:
 
 def _converted(name: str, wanted: ArrayType, value: Any) -> NDArray:
     """An argument as an array. Python's numbers take the input's dtype; arrays must have it."""
-    backend = dispatch.backend_of(value)
-    if backend not in (None, eager.BACKEND) and not isinstance(value, Tensor):
-        assert backend is not None
+    backend = backend_of(value)
+    if backend is not None and backend is not HOST and not isinstance(value, Tensor):
         raise DTypeError(_OWNER, f"input {name} must be a NumPy array, got a {backend.name} array")
-    array = dispatch.as_numpy(_OWNER, f"input {name}", value)
+    array = as_numpy(_OWNER, f"input {name}", value)
     if not may_equal(array.shape, wanted.shape):
         raise ShapeError(_OWNER, f"input {name} has shape {array.shape}, but needs {wanted.shape}")
     if array.dtype == wanted.dtype:
@@ -147,11 +149,6 @@ class _Variants:
         self._calls: Counter[tuple[Shape, ...]] = Counter()
         self._last = self.general
 
-    def prepare_hinted(self) -> None:
-        shapes = expected_shapes(self.general.program)
-        if all(map(is_static, shapes)):
-            self._prepare(shapes)
-
     def run(self, *arrays: NDArray) -> tuple[NDArray, ...]:
         shapes = tuple([array.shape for array in arrays])
         if shapes not in self.special and len(self.special) < _MOST_SPECIALISED:
@@ -159,22 +156,22 @@ class _Variants:
                 self._calls.clear()
             self._calls[shapes] += 1
             if self._calls[shapes] == _CALLS_TO_SPECIALISE:
-                self._prepare(shapes)
+                self.prepare(shapes)
         chosen = self.special.get(shapes, self.general)
-        if chosen is not self._last:  # or memory would grow with the number of shapes
+        if chosen is not self._last:  # keep buffers for one set of shapes only
             self._last.release()
             self._last = chosen
         return chosen.run(*arrays)
 
-    def _prepare(self, shapes: tuple[Shape, ...]) -> None:
+    def prepare(self, shapes: tuple[Shape, ...]) -> None:
         assert self._refine is not None
         program = self.general.program
         inputs = [
-            Value(derive(value.node, types=[value.type._replace(shape=shape)]), 0)  # type: ignore[arg-type]
+            Value(derive(value.node, types=[value.type._replace(shape=shape)]), 0)
             for value, shape in zip(program.inputs, shapes, strict=True)
         ]
         try:
             refined = self._refine(program.transform(lambda node: None, inputs))
-        except OpError:  # the shapes break a rule, which the general code reports in its turn
+        except OpError:  # the shapes break a rule, which the general code reports when it runs
             return
         self.special[shapes] = Executable(refined)

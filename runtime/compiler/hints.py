@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from ..graph import INPUT, GraphNode
-from ..node import Node
-from ..shapes import Shape
-from ..utility import SHAPE_HINT, SHAPE_PROMISE
-from .program import Program, operands_of, place_of
-
-
-class Hint(NamedTuple):
-    """`arguments` is what the hint suggests for the inputs, by name."""
-
-    shape: Shape
-    place: str
-    arguments: dict[str, Shape]
+from ..arrays.graph import INPUT
+from ..core.shapes import Shape
+from ..dataflow.node import Node
+from ..utility.steering import SHAPE_HINT, SHAPE_PROMISE
+from .program import Hint, Program, operands_of, place_of
 
 
-def collect(nodes: Sequence[GraphNode]) -> list[Hint]:
+def collect(nodes: Sequence[Node]) -> list[Hint]:
     seen: set[Node] = set()
     return [
         Hint(node.fields["shape"], place_of(node), _trace_back(node, seen))
@@ -42,7 +33,7 @@ def expected_shapes(program: Program) -> tuple[Shape, ...]:
     )
 
 
-def _trace_back(hint: GraphNode, seen: set[Node]) -> dict[str, Shape]:
+def _trace_back(hint: Node, seen: set[Node]) -> dict[str, Shape]:
     """Guess that unknown sizes come, in order, from those of the operands.
 
     A wrong guess costs nothing but a plan that is never used.

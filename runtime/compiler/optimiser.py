@@ -1,4 +1,4 @@
-"""The step ``opt``: do less work for the same bits."""
+"""The step ``opt``: do less work, for results that are bit for bit the same."""
 
 from __future__ import annotations
 
@@ -7,24 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from ..eager import NDArray
-from ..fields import static_key
-from ..formulas import placeholder
-from ..graph import CONSTANT, GraphNode
-from ..node import Value
-from . import layout
+from ..arrays.graph import CONSTANT
+from ..core.dtypes import NDArray
+from ..core.fields import static_key
+from ..core.ndarrays import placeholder
+from ..dataflow.node import Node, Value
 from . import rewrites as local
-from .calls import checked, has_plain_fields, is_view
 from .fusion.elementwise import primitive_of
 from .plan import bytes_of
 from .program import (
-    FENCES,
     FUSED,
     PACKED,
     Program,
     constant,
     data_of,
     derive,
+    has_constant_fields,
     operands_of,
     results,
     unpacked,
@@ -57,17 +55,17 @@ class _Simplifier:
         self._whole_graph = whole_graph
         self._sizes = Sizes(program.inputs)
         self._constants: dict[Hashable, Value] = {}
-        self._calls: dict[Hashable, GraphNode] = {}
+        self._calls: dict[Hashable, Node] = {}
 
-    def __call__(self, original: GraphNode) -> Sequence[Value] | None:
+    def __call__(self, original: Node) -> Sequence[Value] | None:
         if original.op is CONSTANT:
             return [self._shared(Value(original, 0))]
         node = self._without_shape_operands(original) if original.op.shape_only else original
         if any(v.node.op is PACKED for v in operands_of(node)) and primitive_of(node):
             node = derive(node, inputs=[value and unpacked(value) for value in node.inputs])
-        if not (node.op.side_effect or node.op in FENCES or node.op is FUSED):
+        if not (node.op.side_effect or node.op.traits.fence or node.op is FUSED):
             if (simpler := local.simplify(node, self._sizes)) is not None:
-                if (packed := layout.packed(simpler, node)) is None:
+                if (packed := local.packed(simpler, node)) is None:
                     return [simpler]
                 node = packed
             if self._whole_graph and (values := self._folded(node) or self._earlier(node)):
@@ -75,7 +73,7 @@ class _Simplifier:
         self._sizes.note(node)
         return None if node is original else results(node)
 
-    def _without_shape_operands(self, node: GraphNode) -> GraphNode:
+    def _without_shape_operands(self, node: Node) -> Node:
         """Where only a known shape is read, the value need not be computed or kept."""
         inputs = list(node.inputs)
         for position, value in enumerate(inputs):
@@ -84,28 +82,25 @@ class _Simplifier:
                 inputs[position] = self._shared(constant(node, placeholder(*value.type)))
         return derive(node, inputs=inputs)
 
-    def _folded(self, node: GraphNode) -> list[Value] | None:
+    def _folded(self, node: Node) -> list[Value] | None:
         operands = list(map(data_of, node.inputs))
         pairs = zip(operands, node.inputs, strict=True)
         if any(data is None and value is not None for data, value in pairs):
             return None
         held = [data.nbytes for data in operands if data is not None and 0 not in data.strides]
         grows = any(bytes_of(type) > max([_SMALL_BYTES, *held]) for type in node.types)
-        if (grows and not is_view(node)) or not (node.op is PACKED or has_plain_fields(node)):
+        fields_are_fixed = node.op is PACKED or has_constant_fields(node)
+        if (grows and not node.call.aliases) or not fields_are_fixed:
             return None
         try:
             with np.errstate(all="raise"):
-                arrays = checked(node)(*operands)
-        except Exception:  # errors and floating-point warnings belong to the run
+                arrays = node.call.run(operands)
+        except Exception:  # leave errors and floating-point warnings to be raised at run time
             return None
         return [self._shared(constant(node, array.view())) for array in arrays]
 
-    def _earlier(self, node: GraphNode) -> list[Value] | None:
-        key = (
-            node.op.implementation,
-            *node.inputs,
-            node.fields and static_key(node.fields) or None,
-        )
+    def _earlier(self, node: Node) -> list[Value] | None:
+        key = node.op.implementation, *node.inputs, static_key(node.fields)
         earlier = self._calls.setdefault(key, node)
         return None if earlier is node else results(earlier)
 

@@ -5,40 +5,12 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from ..eager import NDArray
-from ..node import Value
-from ..shapes import ArrayType, is_static
-from ..utility import REQUIRE_DYNAMIC_STORAGE
-from .calls import is_view, takes_buffers, ufunc_of
-from .program import Program, operands_of, results
-
-_LINE = 64
-
-
-class Plan(NamedTuple):
-    """The bytes in each buffer, and the buffer of each value that has one."""
-
-    sizes: list[int]
-    buffers: dict[Value, int]
-
-    def views(self) -> list[tuple[int, ArrayType]]:
-        """Each way in which a buffer is used."""
-        return list(dict.fromkeys((buffer, value.type) for value, buffer in self.buffers.items()))
-
-    def allocate(self) -> list[NDArray]:
-        """The memory for one run at a time: an array for each of `views`."""
-        memory = list(map(aligned, self.sizes))
-        return [np.ndarray(*type, memory[buffer]) for buffer, type in self.views()]  # type: ignore[arg-type]
-
-
-def aligned(size: int) -> NDArray:
-    """Bytes that start on a cache line, which wide vectors read and write faster."""
-    memory = np.empty(size + _LINE, np.uint8)
-    return memory[-memory.ctypes.data % _LINE :][:size]
+from ..core.shapes import ArrayType, is_static
+from ..dataflow.node import Value
+from ..utility.steering import REQUIRE_DYNAMIC_STORAGE
+from .program import Plan, Program, operands_of, results, takes_buffers
 
 
 def bytes_of(type: ArrayType) -> int:
@@ -51,7 +23,7 @@ def owners_of(program: Program) -> dict[Value, Value]:
     """For each view, the value whose memory it may share."""
     owners: dict[Value, Value] = {}
     for node in program.nodes:
-        if is_view(node):
+        if node.call.aliases:
             source = operands_of(node)[0]
             owners.update(dict.fromkeys(results(node), owners.get(source, source)))
     return owners
@@ -73,7 +45,7 @@ def plan(program: Program) -> dict[str, Any]:
         touched = dict.fromkeys(owners.get(value, value) for value in (*operands, *results(node)))
         dying = [value for value in touched if last_use[value] is node]
         # A ufunc may overwrite an operand as it reads it.
-        spare = [v for v in dying if v in pool.live and v in operands] if ufunc_of(node) else []
+        spare = [v for v in dying if v in pool.live and v in operands] if node.call.ufunc else []
         for result in results(node) if takes_buffers(node) else ():
             if result in unplanned or not is_static(result.type.shape):
                 continue

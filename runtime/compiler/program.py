@@ -4,58 +4,92 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from ..eager import NDArray
+import numpy as np
+
+from ..arrays.graph import CONSTANT, GraphBuilder
+from ..core.dtypes import NDArray
+from ..core.fields import is_constant
+from ..core.kernels import loaded
+from ..core.ndarrays import aligned
+from ..core.primitive import Primitive
+from ..core.shapes import ArrayType, Shape
+from ..core.traits import with_traits
+from ..dataflow.node import Node, Value, ancestors
 from ..errors import OpError, blame
-from ..graph import CONSTANT, Graph, GraphNode
-from ..kernels import loaded
-from ..markers import EXPECT_SHAPE
-from ..node import Node, Value, ancestors, serials
-from ..operator import Operator
-from ..shapes import ArrayType
-from ..utility import IDENTITY, REQUIRE_DYNAMIC_STORAGE, SHAPE_PROMISE, VIRTUAL_DEP
-
-if TYPE_CHECKING:
-    from .hints import Hint
-    from .plan import Plan
 
 # Gives the values that replace a node's results, or None to keep the node.
-Rule: TypeAlias = Callable[[GraphNode], Sequence[Value] | None]
+Rule: TypeAlias = Callable[[Node], Sequence[Value] | None]
 
 # Stands for the element-wise nodes of its field "region".
-FUSED = Operator("fused")
-# These only compare shapes, and are never dropped.
-SHAPE_CHECKS = frozenset({SHAPE_PROMISE, EXPECT_SHAPE})
-# Stands for a call that would only copy its operand: its field "pack" does so if that has gaps.
-PACKED = Operator(
+FUSED = Primitive("fused")
+# Stands for a call that would only copy its operand. Its field "pack" makes that copy only if the
+# operand is not contiguous, where the copy's layout would differ.
+PACKED = Primitive(
     "packed",
     ["x"],
-    kernels={"default": loaded(lambda x, *, pack: pack(x))},
+    kernels={
+        "default": loaded(
+            with_traits(
+                lambda x, *, pack: pack(x), bare=lambda call: call.fields["pack"], shape_from=0
+            )
+        )
+    },
     shape=loaded(lambda x, *, pack: x),
     view=True,
 )
-# These do not count as operators.
-UNLISTED = SHAPE_CHECKS | {CONSTANT, PACKED}
-# These hand on their first operand, and are there to be left alone.
-FENCES = frozenset({IDENTITY, VIRTUAL_DEP, REQUIRE_DYNAMIC_STORAGE})
+
+
+def is_listed(op: Primitive) -> bool:
+    """Whether users see it as an operator of their program."""
+    return not (op is CONSTANT or op is PACKED or op.traits.shape_check)
+
+
+class Hint(NamedTuple):
+    """`arguments` is what the hint suggests for the inputs, by name."""
+
+    shape: Shape
+    place: str
+    arguments: dict[str, Shape]
+
+
+class Plan(NamedTuple):
+    """The bytes in each buffer, and the buffer of each value that has one."""
+
+    sizes: list[int]
+    buffers: dict[Value, int]
+
+    def views(self) -> list[tuple[int, ArrayType]]:
+        """Each way in which a buffer is used."""
+        return list(dict.fromkeys((buffer, value.type) for value, buffer in self.buffers.items()))
+
+    def allocate(self) -> list[NDArray]:
+        """The memory for one run at a time: an array for each of `views`."""
+        memory = list(map(aligned, self.sizes))
+        return [np.ndarray(*type, memory[buffer]) for buffer, type in self.views()]  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """Immutable. `nodes` holds the constants but not the inputs."""
 
-    graph: Graph
+    graph: GraphBuilder
     inputs: Sequence[Value]
-    nodes: Sequence[GraphNode]
+    nodes: Sequence[Node]
     outputs: Sequence[Value]
     hints: Sequence[Hint] = ()
     plan: Plan | None = None
 
     @property
+    def calls(self) -> list[Node]:
+        """The nodes other than constants."""
+        return [node for node in self.nodes if node.op is not CONSTANT]
+
+    @property
     def op_names(self) -> list[str]:
         """The operators that run, in order."""
-        return [node.op.name for node in self.nodes if node.op not in UNLISTED]
+        return [node.op.name for node in self.nodes if is_listed(node.op)]
 
     def transform(self, rule: Rule, inputs: Sequence[Value] | None = None) -> Program:
         """Offer each node to `rule`, with its operands already replaced, and drop what is unused.
@@ -64,7 +98,7 @@ class Program:
         """
         inputs = self.inputs if inputs is None else inputs
         renamed: dict[Any, Any] = dict(zip(self.inputs, inputs, strict=True))
-        placed: dict[Any, None] = dict.fromkeys(value.node for value in inputs)
+        placed: dict[Node, None] = dict.fromkeys(value.node for value in inputs)
         start = len(placed)
 
         def unplaced(values: Iterable[Value | None]) -> list[Value]:
@@ -91,7 +125,7 @@ class Program:
         return list(self.transform(lambda node: results(derive(node)), operands).outputs)
 
     def unfused(self) -> Program:
-        def open_region(node: GraphNode) -> list[Value] | None:
+        def open_region(node: Node) -> list[Value] | None:
             return node.fields["region"].program.applied(node.inputs) if node.op is FUSED else None
 
         return self.transform(open_region) if any(n.op is FUSED for n in self.nodes) else self
@@ -100,33 +134,41 @@ class Program:
         return f"<program: {', '.join(self.op_names)}>"
 
 
-def _needed(nodes: Sequence[GraphNode], outputs: Sequence[Value]) -> list[GraphNode]:
+def _needed(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Node]:
     used = {value.node for value in outputs}
     kept = []
     for node in reversed(nodes):
-        if node in used or node.op.side_effect or node.op in SHAPE_CHECKS:
+        if node in used or node.op.side_effect or node.op.traits.shape_check:
             kept.append(node)
             used.update([value.node for value in node.inputs if value is not None])
     return kept[::-1]
 
 
 def derive(
-    node: GraphNode,
-    op: Operator | None = None,
+    node: Node,
+    op: Primitive | None = None,
     *,
     inputs: Sequence[Value | None] | None = None,
     fields: dict[str, Any] | None = None,
     types: Sequence[ArrayType] | None = None,
-) -> GraphNode:
-    """A changed copy of a node, which is still blamed on the line that made the original."""
-    new = object.__new__(GraphNode)
-    new.op = op or node.op
-    new.inputs = node.inputs if inputs is None else inputs
-    new.fields = node.fields if fields is None else fields
-    new.types = node.types if types is None else types
-    new.serial = next(serials)
-    new.origin, new.label, new.recorded = node.origin, node.label, node.recorded
-    return new
+) -> Node:
+    """A changed copy of a node, whose errors still name the line that made the original."""
+    return Node(
+        op or node.op,
+        node.inputs if inputs is None else inputs,
+        node.fields if fields is None else fields,
+        node.types if types is None else types,
+        like=node,
+    )
+
+
+def takes_buffers(node: Node) -> bool:
+    """Whether the node can write its results to memory that it is given."""
+    return node.op is FUSED or node.call.takes_buffer
+
+
+def has_constant_fields(node: Node) -> bool:
+    return all(map(is_constant, node.fields.values()))
 
 
 def results(node: Node) -> list[Value]:
@@ -138,11 +180,7 @@ def operands_of(node: Node) -> list[Value]:
     return [value for value in node.inputs if value is not None]
 
 
-def types_of(node: Node) -> list[ArrayType | None]:
-    return [None if value is None else value.type for value in node.inputs]
-
-
-def constant(like: GraphNode, data: NDArray) -> Value:
+def constant(like: Node, data: NDArray) -> Value:
     data.setflags(write=False)
     types = [ArrayType(data.shape, data.dtype)]
     return Value(derive(like, CONSTANT, inputs=[], fields={"value": data}, types=types), 0)
@@ -155,11 +193,10 @@ def unpacked(value: Value) -> Value:
 
 def data_of(value: Value | None) -> NDArray | None:
     """The array, if the value is a constant."""
-    known = value is not None and value.node.op is CONSTANT
-    return value.node.fields["value"] if value is not None and known else None
+    return value.node.fields["value"] if value and value.node.op is CONSTANT else None
 
 
-def place_of(node: GraphNode) -> str:
+def place_of(node: Node) -> str:
     """Where the user made a node."""
     file, line, within = node.origin
     parts = [repr(node.label)] if node.label else []
@@ -167,7 +204,7 @@ def place_of(node: GraphNode) -> str:
     return " ".join([*parts, f"at {file}:{line}"])
 
 
-def located(node: GraphNode, error: Exception, kind: type[OpError] = OpError) -> OpError:
+def located(node: Node, error: Exception, kind: type[OpError] = OpError) -> OpError:
     """`error`, naming the node's operator and the line that made it."""
     blamed = blame(node.op.name, error, kind)
     blamed.args = (*blamed.args[:-1], f"{blamed.args[-1]} (node made {place_of(node)})")

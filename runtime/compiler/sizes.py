@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from ..markers import EXPECT_SHAPE
-from ..node import Node, Value
-from ..shapes import is_static
-from .calls import builtin_name
-from .program import FENCES, PACKED, operands_of, results
-from .storage import OBSERVERS
+from ..core.markers import EXPECT_SHAPE
+from ..core.shapes import is_static
+from ..dataflow.node import Node, Value
+from .program import operands_of, results
 
-# Built-in operators whose result has the shape of their last operand.
-_LIKE = {"_spread", "_sum_like", "_reshape_like", "astype", "ones_like", "zeros_like", "full_like"}
 _MOST_SOURCES = 8  # keeps the work for each node constant
 
 
 class Sizes:
-    """Describes each shape as a set of sources, of which it is the broadcast."""
+    """Describes each shape as the broadcast of its sources: known shapes, or other values."""
 
     def __init__(self, inputs: Iterable[Value]) -> None:
         self._sources: dict[Value, frozenset[Hashable]] = {}
@@ -38,10 +34,8 @@ class Sizes:
         if static and all(map(self.is_settled, operands)):
             return
         self._unsettled.add(node)
-        if node.op in FENCES or node.op in OBSERVERS or node.op is PACKED:
-            operands = operands[:1]
-        elif builtin_name(node) in _LIKE:
-            operands = operands[-1:]
+        if (model := node.op.traits.shape_from) is not None:
+            operands = [operands[model]]
         elif not node.op.elementwise and node.op is not EXPECT_SHAPE:
             return
         sources = frozenset().union(*map(self._sources_of, operands))

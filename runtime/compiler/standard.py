@@ -1,15 +1,16 @@
-"""The standard pipeline, and the options with which a caller changes it."""
+"""The standard pipeline, the options that change it, and the graph that it compiles."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from ..arrays.graph import GraphBuilder, Var
+from ..core.state import changed
 from ..errors import ParamError
-from ..graph import Graph, Var
-from ..state import changed
 from .capture import capture
 from .checks import infer, validate
 from .function import CompiledFunction, Pack, export
@@ -39,25 +40,33 @@ class Not:
     name: str
 
 
-def compile_graph(
-    graph: Graph,
-    outputs: Var | Sequence[Var],
-    *,
-    steps: Sequence[str | Not] = (),
-    opts: Sequence[Any] = (),
-    config: Config = None,
-) -> CompiledFunction:
-    several = isinstance(outputs, list | tuple)
-    listed: list[Any] = list(outputs) if several else [outputs]
-    for output in listed:
-        if not isinstance(output, Var):
-            raise ParamError("compile", f"an output must be a Var, got {type(output).__name__}")
-        if output.graph is not graph:
-            raise ParamError("compile", f"the output {output!r} belongs to a different graph")
-    values = [output._value for output in listed]
-    program = capture(graph, list(graph._inputs.values()), values, graph._effects or ())
-    pack: Any = tuple if several else operator.itemgetter(0)
-    return run_pipeline(customised(steps, opts, config), program, pack)
+class Graph(GraphBuilder):
+    """A computation that is described first, then compiled and run."""
+
+    def compile(
+        self,
+        outputs: Var | Sequence[Var],
+        *,
+        steps: Sequence[str | Not] = (),
+        opts: Sequence[Any] = (),
+        config: Config = None,
+    ) -> CompiledFunction:
+        """A function from this graph's inputs to ``outputs``: one array, or a tuple for a list.
+
+        ``steps`` names the pipeline's steps to run, or with ``Not`` to leave out. ``opts`` are
+        further rewrites. ``config`` is a dict for ``configure``, or a function of the definition.
+        """
+        several = isinstance(outputs, list | tuple)
+        listed: list[Any] = list(outputs) if several else [outputs]
+        for output in listed:
+            if not isinstance(output, Var):
+                raise ParamError("compile", f"an output must be a Var, got {type(output).__name__}")
+            if output.graph is not self:
+                raise ParamError("compile", f"the output {output!r} belongs to a different graph")
+        values = [output._value for output in listed]
+        program = capture(self, list(self._inputs.values()), values, self._effects or ())
+        pack: Pack = tuple if several else operator.itemgetter(0)
+        return run_pipeline(customised(steps, opts, config), program, pack)
 
 
 def customised(
@@ -111,6 +120,6 @@ def _refiner(pipeline: PipelineDefinition) -> Callable[[Program], Program] | Non
     return refine
 
 
-def _apart() -> Any:
-    """Compiling may start in the middle of a trace or a formula, which must not notice."""
+def _apart() -> AbstractContextManager[None]:
+    """Hide the state of any trace or formula that is in progress from the compiler."""
     return changed(tracing=None, origin=None, label=None)

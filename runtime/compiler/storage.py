@@ -8,18 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..eager import NDArray
-from ..graph import Graph, GraphNode
-from ..kernels import loaded
-from ..node import Value
-from ..operator import Operator
-from ..shapes import is_static
-from ..utility import ASSERT_EQUAL, CALLBACK, PERSISTENT_STORAGE, TIMESTAMP, VIRTUAL_DEP
-from .calls import is_view
+from ..arrays.graph import GraphBuilder
+from ..core.dtypes import NDArray
+from ..core.kernels import loaded
+from ..core.primitive import Primitive
+from ..core.shapes import is_static
+from ..dataflow.node import Node, Value
+from ..utility.steering import PERSISTENT_STORAGE, VIRTUAL_DEP
 from .program import Program, derive, results
-
-# Side effects that only look at the value that they hand on.
-OBSERVERS = frozenset({ASSERT_EQUAL, CALLBACK, TIMESTAMP})
 
 
 class Storage:
@@ -40,7 +36,7 @@ class Storage:
         return stored
 
 
-STORE = Operator(
+STORE = Primitive(
     PERSISTENT_STORAGE.name,
     ["inp"],
     kernels={"default": loaded(lambda inp, *, storage: storage.store(inp))},
@@ -48,10 +44,10 @@ STORE = Operator(
     side_effect=True,
 )
 
-_shared: weakref.WeakKeyDictionary[Graph, dict[int, Storage]] = weakref.WeakKeyDictionary()
+_shared: weakref.WeakKeyDictionary[GraphBuilder, dict[int, Storage]] = weakref.WeakKeyDictionary()
 
 
-def attach(graph: Graph, node: GraphNode) -> GraphNode:
+def attach(graph: GraphBuilder, node: Node) -> Node:
     key, storage = node.fields["share_key"], Storage()
     if key != -1:
         storage = _shared.setdefault(graph, {}).setdefault(key, storage)
@@ -63,10 +59,13 @@ def attach(graph: Graph, node: GraphNode) -> GraphNode:
 
 
 def bypass(program: Program) -> Program:
-    """Let only the outputs see storage, since another node or thread may overwrite it."""
+    """Have nodes read the value that was stored, and only outputs the storage itself.
+
+    Another node or thread may overwrite the storage during the run.
+    """
     twins: dict[Any, Any] = {}  # for each value in storage, an equal one that is not
 
-    def rule(node: GraphNode) -> list[Value] | None:
+    def rule(node: Node) -> list[Value] | None:
         operands = [twins.get(value, value) for value in node.inputs]
         stored = bool(operands) and operands[0] != node.inputs[0]
         if operands == node.inputs and node.op is not STORE:
@@ -74,11 +73,11 @@ def bypass(program: Program) -> Program:
         twin = derive(node, inputs=operands)
         if node.op is STORE:
             twins[twin, 0] = operands[0]
-        elif stored and node.op in OBSERVERS:
+        elif stored and node.op.traits.observer:
             kept = derive(node, VIRTUAL_DEP, inputs=[node.inputs[0], Value(twin, 0)], fields={})
             twins[kept, 0] = operands[0]
             return results(kept)
-        elif stored and is_view(node) and not node.op.side_effect:
+        elif stored and node.call.aliases and not node.op.side_effect:
             twins.update(zip(results(node), results(twin), strict=True))
             return None
         return results(twin)

@@ -5,30 +5,36 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .. import dispatch, dtypes, eager
-from ..array import ArrayBackend
-from ..autodiff import grad
-from ..dispatch import builtin
-from ..errors import DTypeError, GradError, OpError, ParamError
-from ..fields import Field
-from ..formulas import Gradient, Needs
-from ..graph import Graph, GraphNode, Var
-from ..kernels import loaded
-from ..operator import Operator
-from ..rules import as_list
-from ..shapes import ArrayType
-from ..state import changed
-from ..utility import PERSISTENT_STORAGE, virtual_loss
+from ..arrays.graph import Var
+from ..arrays.passes import GraphPass
+from ..autodiff.grad import grad
+from ..core import dispatch, dtypes
+from ..core.backends import as_numpy, choose, is_host_data, require_own_arrays, type_of
+from ..core.builtins import builtin
+from ..core.fields import Field
+from ..core.formulas import Backward, Forward, Gradient, Needs, Zeros
+from ..core.kernels import loaded
+from ..core.operator import Operator
+from ..core.rules import as_list
+from ..core.shapes import ArrayType
+from ..core.state import changed
+from ..dataflow.forward import push
+from ..dataflow.node import Node
+from ..errors import GradError, OpError, ParamError
+from ..utility.gradients import virtual_loss
+from ..utility.steering import PERSISTENT_STORAGE
 from .capture import collect, lower
 from .pipeline import PipelineDefinition
 from .program import Program
-from .standard import run_pipeline, standard_pipeline
-from .storage import OBSERVERS
+from .standard import Graph, run_pipeline, standard_pipeline
 from .tracing import Cache, as_var, run_traced
 
 _Function: TypeAlias = Callable[..., tuple[Any, ...]]
@@ -90,26 +96,10 @@ def subgraph_fn(
         {"opt": bool(level or jit_fusion), "opt.whole_graph": level != 1, "fuse": bool(jit_fusion)}
     )
 
-    def decorate(body: Callable[..., Any]) -> _Function:
-        declared = _Declared(name, dtype, body, bool(custom_grad), pipeline)
-        cache: Cache[Operator] = Cache()
-
-        def function(*inputs: Any) -> tuple[Any, ...]:
-            if len(inputs) != count:
-                raise ParamError(name, f"takes {count} inputs, got {len(inputs)}")
-            backend, _ = dispatch.choose(name, inputs)
-            if backend is not eager.BACKEND and not isinstance(backend, ArrayBackend):
-                problem = f"works on NumPy arrays, tensors and vars, not on {backend.name}"
-                raise DTypeError(name, problem)
-            operands = list(map(declared.operand, inputs))
-            types = tuple(map(dispatch.type_of, operands))
-            return dispatch.apply(cache.get(types, lambda: declared.trace(types)), operands, {})
-
-        function.__name__ = function.__qualname__ = getattr(body, "__name__", name)
-        function.__doc__ = body.__doc__
-        return function
-
-    return decorate
+    arguments = name, dtype, None, count, level, jit_fusion, custom_grad
+    return lambda body: _Subgraph(
+        _Declared(name, dtype, body, bool(custom_grad), pipeline), count, arguments
+    )
 
 
 def subgraph(
@@ -126,9 +116,58 @@ def subgraph(
 
     def decorate_as_factory(body: Callable[..., Any]) -> Callable[[], _Function]:
         function = decorate(body)
-        return lambda: function
+
+        def factory() -> _Function:
+            return function
+
+        _stand_for(factory, body, name)
+        return factory
 
     return decorate_as_factory
+
+
+class _Subgraph:
+    """What ``subgraph_fn`` makes of a body. It is pickled without its traces."""
+
+    __qualname__: str
+
+    def __init__(self, declared: _Declared, count: int, arguments: tuple[Any, ...]) -> None:
+        self._declared, self._count, self._arguments = declared, count, arguments
+        self._cache: Cache[Operator] = Cache()
+        _stand_for(self, declared.body, declared.name)
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        declared, name = self._declared, self._declared.name
+        if len(inputs) != self._count:
+            raise ParamError(name, f"takes {self._count} inputs, got {len(inputs)}")
+        require_own_arrays(name, choose(name, inputs)[0])
+        operands = list(map(declared.operand, inputs))
+        types = tuple(map(type_of, operands))
+        return dispatch.apply(self._cache.get(types, lambda: declared.trace(types)), operands, {})
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        body = self._declared.body
+        named: object = sys.modules.get(self.__module__)
+        for part in self.__qualname__.split("."):
+            named = getattr(named, part, None)
+        if named is self and self.__module__ != "__main__":  # a worker has another `__main__`
+            return self.__qualname__
+        if named is not body and getattr(named, "_body", None) is body:
+            # Pickle finds a function by its name, which the decorator has given to its result.
+            body.__qualname__ = f"{self.__qualname__}._body"
+        return _decorated, (self._arguments, body)
+
+
+def _decorated(arguments: tuple[Any, ...], body: Callable[..., Any]) -> _Function:
+    return subgraph_fn(*arguments)(body)
+
+
+def _stand_for(result: Any, body: Callable[..., Any], name: str) -> None:
+    result.__name__ = result.__qualname__ = name
+    for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+        with suppress(AttributeError):
+            setattr(result, attribute, getattr(body, attribute))
+    result._body = body
 
 
 class _Declared(NamedTuple):
@@ -141,8 +180,8 @@ class _Declared(NamedTuple):
     def operand(self, value: Any) -> Any:
         if type(value) in dtypes.WEAK and self.dtype is not None:
             return np.asarray(value, dtypes.promote([self.dtype, type(value)]))
-        if dispatch.backend_of(value) in (None, eager.BACKEND):
-            return dispatch.as_numpy(self.name, "an input", value)
+        if is_host_data(value):
+            return as_numpy(self.name, "an input", value)
         return value
 
     def trace(self, types: Sequence[ArrayType]) -> Operator:
@@ -231,9 +270,10 @@ class _Part(Gradient):
         self._pipeline, self._inputs, self._outputs = pipeline, inputs, outputs
         self._graph = graph = outputs[0].graph
         self._backwards: dict[Needs, tuple[Operator | None, list[int]]] = {}
+        self._forwards: dict[Needs, Operator] = {}
         self.incoming = [_input(graph, output._type) for output in outputs]
         self.custom: list[Var | None] | None = None
-        self.backward_effects: list[GraphNode] = []
+        self.backward_effects: list[Node] = []
         program = lower(program or _collect(inputs, outputs, graph._effects or []))
         compiled = functools.cache(lambda: run_pipeline(pipeline, program, tuple))
         shapes = [output._type.shape for output in outputs]
@@ -249,25 +289,52 @@ class _Part(Gradient):
             side_effect=any(node.op.side_effect for node in program.nodes),
         )
 
+    @property
+    def takes_complex(self) -> bool:  # type: ignore[override]
+        return self.custom is None
+
     def reads(self, needs: Needs, results: int) -> Mapping[int, bool]:
         return dict.fromkeys(range(len(needs)), True)
 
-    def backward(
-        self,
-        values: Mapping[int, Any],
-        grads: Sequence[Any],
-        fields: Mapping[str, Any],
-        needs: Needs,
-    ) -> Sequence[Any]:
+    def backward(self, needs: Needs, results: int) -> Backward:
         if needs not in self._backwards:
             self._backwards[needs] = self._differentiate(needs)
         op, positions = self._backwards[needs]
-        operands = [*(values[position] for position in range(len(needs))), *grads]
-        found = dict(zip(positions, dispatch.apply(op, operands, {}) if op else (), strict=True))
-        return [found.get(position) for position in range(len(needs))]
+
+        def backward(values: list[Any], grads: list[Any], fields: object) -> list[Any]:
+            gradients = dispatch.apply(op, values[: len(needs)] + grads, {}) if op else ()
+            found = dict(zip(positions, gradients, strict=True))
+            return [found.get(position) for position in range(len(needs))]
+
+        return backward
+
+    def forward(self, name: str, fields: Mapping[str, Any]) -> Forward | None:
+        if self.custom is not None:
+            return super().forward(name, fields)
+
+        def forward(values: Sequence[Any], tangents: Sequence[Any], zeros: Zeros) -> Sequence[Any]:
+            needs = tuple(tangent is not None for tangent in tangents)
+            if needs not in self._forwards:
+                self._forwards[needs] = self._linearize(needs)
+            operands = [*values[: len(needs)], *compress(tangents, needs)]
+            return dispatch.apply(self._forwards[needs], operands, {})
+
+        return forward
+
+    def _linearize(self, needs: Needs) -> Operator:
+        """The operator from inputs and the tangents of some to the outputs' tangents."""
+        seeds = {x._value: _input(self._graph, x._type) for x in compress(self._inputs, needs)}
+        walk, roots = GraphPass(self._outputs[0]), [output._value for output in self._outputs]
+        with changed(recording=True, tracing=self._graph):
+            found = push(walk, seeds, roots)
+            tangents = [found[y] if y in found else walk.zeros(y, y.type) for y in roots]
+        inputs = [*self._inputs, *seeds.values()]
+        return self._part(
+            f"jvp of {self.operator.name}", inputs, tangents, self._graph._effects or []
+        )
 
     def _differentiate(self, needs: Needs) -> tuple[Operator | None, list[int]]:
-        """The operator from inputs and output gradients to gradients, and whose those are."""
+        """The operator from inputs and output gradients to gradients, and their positions."""
         positions = [position for position, needed in enumerate(needs) if needed]
         if self.custom is None:
             found, effects = self._derived(positions), self._graph._effects or []
@@ -277,33 +344,36 @@ class _Part(Gradient):
         if not found:
             return None, []
         name, inputs = f"gradient of {self.operator.name}", self._inputs + self.incoming
+        return self._part(name, inputs, found, effects), positions
+
+    def _part(
+        self, name: str, inputs: list[Var], found: list[Var], effects: list[Node]
+    ) -> Operator:
         program = _collect(inputs, found, effects)
         repeated = (node not in effects for node in program.nodes if node.op.side_effect)
 
-        def without_repeats(node: GraphNode) -> Sequence[Any] | None:
+        def without_repeats(node: Node) -> Sequence[Any] | None:
             """The forward values are computed again, but their side effects have happened."""
             if not node.op.side_effect or not next(repeated):
                 return None
-            if node.op not in OBSERVERS and node.op is not PERSISTENT_STORAGE:
+            if not node.op.traits.observer and node.op is not PERSISTENT_STORAGE:
                 raise GradError(name, f"it would repeat the side effect of {node.op.name}")
             return node.inputs[:1]
 
         program = program.transform(without_repeats)
-        return _Part(name, self._pipeline, inputs, found, program=program).operator, positions
+        return _Part(name, self._pipeline, inputs, found, program=program).operator
 
     def _derived(self, positions: list[int]) -> list[Var]:
         pairs = [
-            (output, gradient)
-            for index, (output, gradient) in enumerate(
-                zip(self._outputs, self.incoming, strict=True)
-            )
-            if self.operator.carries_gradient(index) and dtypes.is_inexact(output.dtype)
+            (output, self.incoming[index])
+            for index, output in enumerate(self._outputs)
+            if self.operator.is_differentiable(index) and dtypes.is_inexact(output.dtype)
         ]
         with changed(recording=True, backward=None):
             loss = virtual_loss(*zip(*pairs, strict=True))
             return run_traced(self._graph, grad, loss, [self._inputs[i] for i in positions])  # type: ignore[no-any-return]
 
 
-def _collect(inputs: list[Var], outputs: list[Var], effects: list[GraphNode]) -> Program:
+def _collect(inputs: list[Var], outputs: list[Var], effects: list[Node]) -> Program:
     values = [[var._value for var in group] for group in (inputs, outputs)]
     return collect(outputs[0].graph, values[0], values[1], effects)

@@ -1,32 +1,31 @@
-"""``trace`` and ``jit``: compile a Python function by running it on vars."""
+"""``trace``: compile a Python function by running it on vars."""
 
 from __future__ import annotations
 
-import functools
 import inspect
-import operator
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum
 from numbers import Number
-from types import ModuleType, NoneType
+from types import NoneType
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from .. import dispatch, eager, frameworks
-from ..eager import NDArray
+from ...common.locks import fork_safe_lock
+from ..arrays.graph import Var
+from ..arrays.tensor import Tensor
+from ..core import trees
+from ..core.backends import as_numpy, backend_of, is_array, type_of
+from ..core.dtypes import NDArray
+from ..core.host import HOST
+from ..core.state import changed
+from ..dataflow.node import Value
 from ..errors import DTypeError, ParamError
-from ..fields import static_key
-from ..graph import Graph, Var
-from ..state import changed, state
-from ..tensor import Tensor
-from . import trees
 from .capture import capture
 from .function import CompiledFunction
-from .pipeline import PipelineDefinition
-from .standard import Config, Not, customised, run_pipeline
+from .program import Program
+from .standard import Config, Graph, Not, customised, run_pipeline
 
 _Entry = TypeVar("_Entry")
 
@@ -40,7 +39,7 @@ class Cache(Generic[_Entry]):
     def __init__(self, size: int = 64) -> None:
         self._size = size
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def get(self, key: Hashable, make: Callable[[], _Entry]) -> _Entry:
         try:
@@ -69,98 +68,19 @@ def trace(
     """
     pipeline, graph = customised(steps, opts, config), Graph()
     inputs = []
-    for name, example in zip(_names("trace", fn, len(examples)), examples, strict=True):
-        array = example if dispatch.is_array(example) else dispatch.as_numpy("trace", name, example)
-        inputs.append(graph.input(name, *dispatch.type_of(array)))
+    for name, example in zip(argument_names("trace", fn, len(examples)), examples, strict=True):
+        if isinstance(example, np.matrix):
+            raise DTypeError("trace", f"{name} is a matrix, whose operators a var does not have")
+        array = example if is_array(example) else as_numpy("trace", name, example)
+        inputs.append(graph.input(name, *type_of(array)))
     returned = run_traced(graph, fn, *inputs)
     returned = tuple(returned) if type(returned) is list else returned
-    return _compile("trace", graph, returned, pipeline)
+    outputs = Outputs("trace", graph)
+    unpack = outputs.collect(returned, lambda leaf: None)
+    return run_pipeline(pipeline, outputs.program(), unpack)
 
 
-def jit(
-    fn: Callable[..., Any] | None = None,
-    *,
-    steps: Sequence[str | Not] = (),
-    opts: Sequence[Any] = (),
-    config: Config = None,
-) -> Callable[..., Any]:
-    """``fn``, compiled for each set of shapes, dtypes and other arguments' values that it meets.
-
-    The 64 sets that were used last are kept. With tensors, vars or another framework's arrays
-    among the arguments, ``fn`` itself is called. The keywords are those of ``Graph.compile``.
-    """
-    if fn is None:
-        return functools.partial(jit, steps=steps, opts=opts, config=config)
-    _names("jit", fn, 0)
-    pipeline = customised(steps, opts, config)
-    cache: Cache[CompiledFunction] = Cache()
-
-    def compile_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledFunction:
-        graph = Graph()
-
-        def lift(leaf: Any, path: str) -> Any:
-            name = path + "'" * (path in graph._inputs)
-            return graph.input(name, *dispatch.type_of(_array(leaf))) if _is_data(leaf) else leaf
-
-        pairs = zip(args, _names("jit", fn, len(args)), strict=True)
-        traced_args = [trees.mapped(value, lift, name) for value, name in pairs]
-        traced_kwargs = {name: trees.mapped(value, lift, name) for name, value in kwargs.items()}
-        returned = run_traced(graph, fn, *traced_args, **traced_kwargs)
-        return _compile("jit", graph, returned, pipeline)
-
-    @functools.wraps(fn, updated=())
-    def jitted(*args: Any, **kwargs: Any) -> Any:
-        if state.tracing is not None or frameworks.dynamo_is_tracing():
-            return fn(*args, **kwargs)
-        arrays: list[NDArray] = []
-        try:
-            key = [_key(value, arrays) for value in args], kwargs and _key(kwargs, arrays)
-        except _ForeignArray:
-            return fn(*args, **kwargs)
-        whole = (state.recording, key[1] or None, *key[0])
-        return cache.get(whole, lambda: compile_for(args, kwargs))._run(arrays)
-
-    return jitted
-
-
-class _ForeignArray(Exception):
-    """An argument is an array that brings its own way of running operators."""
-
-
-def _is_data(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray | np.inexact)
-
-
-def _array(leaf: Any) -> NDArray:
-    return dispatch.as_numpy("jit", "an argument", leaf)
-
-
-def _key(tree: Any, arrays: list[NDArray]) -> Any:
-    """What a trace depends on. The arrays that it will run on are appended to `arrays`."""
-    if type(tree) is np.ndarray and tree.dtype.isnative:
-        arrays.append(tree)
-        return tree.shape, tree.dtype
-    if _is_data(tree):
-        return _key(_array(tree), arrays)
-    if (items := trees.children(tree)) is not None:
-        return type(tree), *[(static_key(k), _key(item, arrays)) for k, item in items.items()]
-    if dispatch.backend_of(tree) not in (None, eager.BACKEND):
-        raise _ForeignArray
-    if isinstance(tree, set | frozenset):
-        return type(tree), *map(static_key, tree)
-    if not isinstance(tree, Hashable | slice):
-        problem = f"an argument that is not an array must be hashable, got {type(tree).__name__}"
-        raise ParamError("jit", problem)
-    # An object that equals only itself may still have been given other attributes.
-    changeable = hasattr(tree, "__dict__") and not isinstance(tree, type | ModuleType | Enum)
-    try:
-        return static_key((tree, vars(tree)) if changeable else tree)
-    except RecursionError:
-        problem = f"an attribute of the {type(tree).__name__} argument contains itself"
-        raise ParamError("jit", f"{problem}, so a change to it could not be noticed") from None
-
-
-def _names(owner: str, fn: Callable[..., Any], count: int) -> list[str]:
+def argument_names(owner: str, fn: Callable[..., Any], count: int) -> list[str]:
     """The names of the first `count` positional arguments."""
     if not callable(fn):
         raise ParamError(owner, f"needs a function, got {fn!r}")
@@ -182,8 +102,8 @@ def run_traced(graph: Graph, fn: Callable[..., Any], /, *args: Any, **kwargs: An
 def as_var(owner: str, graph: Graph, value: Any) -> Var:
     """A result of a traced function, which may be a constant."""
     if not isinstance(value, Var):
-        backend = dispatch.backend_of(value)
-        if backend is not None and backend is not eager.BACKEND and not _is_plain_tensor(value):
+        backend = backend_of(value)
+        if backend is not None and backend is not HOST and not _is_plain_tensor(value):
             raise DTypeError(owner, f"a result is a {backend.name} array that was not traced")
         return graph.constant(value)
     if value.graph is not graph:
@@ -195,34 +115,55 @@ def _is_plain_tensor(value: Any) -> bool:
     return isinstance(value, Tensor) and not value.requires_grad
 
 
-def _compile(
-    owner: str, graph: Graph, returned: Any, pipeline: PipelineDefinition
-) -> CompiledFunction:
-    outputs: list[Var] = []
+class Outputs:
+    """The outputs of a traced graph, as they are found."""
 
-    def collect(leaf: Any, path: str) -> Any:
-        if not (dispatch.is_array(leaf) or isinstance(leaf, np.generic)):
+    def __init__(self, owner: str, graph: Graph) -> None:
+        self._owner = owner
+        self._graph = graph
+        self._values: list[Value] = []
+
+    def add(self, array: Any) -> int:
+        self._values.append(as_var(self._owner, self._graph, array)._value)
+        return len(self._values) - 1
+
+    def collect(self, returned: Any, number_of: Callable[[Any], int | None]) -> Callable[..., Any]:
+        """A function that builds what was `returned` anew, from the outputs' arrays.
+
+        It also takes the objects that `number_of` knows, which are returned as they are.
+        """
+
+        def slot(leaf: Any, path: str) -> Any:
+            if is_array(leaf) or isinstance(leaf, np.generic):
+                return _Output(self.add(leaf))
             if isinstance(leaf, _PLAIN):
                 return leaf
+            if (number := number_of(leaf)) is not None and number >= 0:
+                return _Known(number)
             problem = f"cannot look for arrays in result{path}, a {type(leaf).__name__}"
-            raise ParamError(owner, f"{problem}; use a tuple, list, dict or dataclass")
-        outputs.append(as_var(owner, graph, leaf))
-        return _Slot(len(outputs) - 1)
+            raise ParamError(self._owner, f"{problem}; use a tuple, list, dict or dataclass")
 
-    template = trees.mapped(returned, collect)
+        template, kind = trees.mapped(returned, slot), type(returned)
+        if type(template) is _Output:
+            return lambda arrays, known=(): arrays[template]
+        if kind in (tuple, list) and all(type(item) is _Output for item in template):
+            span = slice(template[0], template[-1] + 1) if template else slice(0)
+            return lambda arrays, known=(): kind(arrays[span])
 
-    def fill(arrays: Sequence[NDArray]) -> Any:
-        return trees.mapped(template, lambda x, _: arrays[x] if type(x) is _Slot else x)
+        def unpack(arrays: Sequence[NDArray], known: Sequence[Any] = ()) -> Any:
+            pools: dict[type, Any] = {_Output: arrays, _Known: known}
+            return trees.mapped(template, lambda x, _: pools[type(x)][x] if type(x) in pools else x)
 
-    pack: Any = fill
-    if type(template) is _Slot:
-        pack = operator.itemgetter(0)
-    elif type(template) in (tuple, list) and all(type(item) is _Slot for item in template):
-        pack = type(template)
-    values = [output._value for output in outputs]
-    program = capture(graph, list(graph._inputs.values()), values, graph._effects or ())
-    return run_pipeline(pipeline, program, pack)
+        return unpack
+
+    def program(self) -> Program:
+        graph = self._graph
+        return capture(graph, list(graph._inputs.values()), self._values, graph._effects or ())
 
 
-class _Slot(int):
+class _Output(int):
     """Stands for the output with this number."""
+
+
+class _Known(int):
+    """Stands for the known object with this number."""

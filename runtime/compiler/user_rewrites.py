@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ..eager import NDArray
+from ..arrays.graph import CONSTANT, INPUT, GraphBuilder, Var
+from ..core.dtypes import NDArray
+from ..core.rules import as_list
+from ..core.shapes import may_equal
+from ..core.state import changed
+from ..dataflow.node import Node, Value
 from ..errors import DTypeError, OpError, ParamError, ShapeError
-from ..graph import CONSTANT, INPUT, Graph, GraphNode, Var
-from ..node import Node, Value
-from ..rules import as_list
-from ..shapes import may_equal
-from ..state import changed
 from .capture import lower
-from .program import FUSED, UNLISTED, Program, data_of, place_of, unpacked
+from .program import FUSED, Program, data_of, is_listed, place_of, unpacked
 
 
-class Call:
+class CallView:
     """One call of an operator, as a rewrite sees it."""
 
-    def __init__(self, graph: Graph, node: Node) -> None:
+    def __init__(self, graph: GraphBuilder, node: Node) -> None:
         self._graph = graph
         self._node = node
         self.name = node.op.name
@@ -27,11 +27,12 @@ class Call:
         self.fields = dict(node.fields)
         self.inputs = tuple(None if value is None else Var(graph, value) for value in node.inputs)
 
-    def producer(self, position: int) -> Call | None:
+    def producer(self, position: int) -> CallView | None:
         """The call that computes an input; None for a constant or an input of the graph."""
         value = (operand := self._node.inputs[position]) and unpacked(operand)
-        computed = value is not None and value.node.op not in (INPUT, CONSTANT)
-        return Call(self._graph, value.node) if value is not None and computed else None
+        if value is None or value.node.op in (INPUT, CONSTANT):
+            return None
+        return CallView(self._graph, value.node)
 
     def constant(self, position: int) -> NDArray | None:
         """The value of an input, if it is a constant."""
@@ -41,19 +42,19 @@ class Call:
         return f"<call of {self.name}>"
 
 
-Rewrite: TypeAlias = Callable[[Call], Any]
+Rewrite: TypeAlias = Callable[[CallView], Any]
 
 
 def apply_rewrite(program: Program, rewrite: Rewrite) -> Program:
-    """Offer each call once. What the rewrite makes is not offered to it, so this always ends."""
+    """Run the rewrite once on each call, but not on the calls that it adds, so this ends."""
     graph, owner = program.graph, f"rewrite {getattr(rewrite, '__name__', rewrite)}"
 
-    def rule(node: GraphNode) -> list[Value] | None:
-        if node.op is FUSED or node.op in UNLISTED:
+    def rule(node: Node) -> list[Value] | None:
+        if node.op is FUSED or not is_listed(node.op):
             return None
         try:
             with changed(origin=node.origin, label=node.label):
-                returned = rewrite(Call(graph, node))
+                returned = rewrite(CallView(graph, node))
             return None if returned is None else _replacement(graph, node, returned)
         except OpError as error:
             error._within(owner)
@@ -62,7 +63,7 @@ def apply_rewrite(program: Program, rewrite: Rewrite) -> Program:
     return lower(program.transform(rule))
 
 
-def _replacement(graph: Graph, node: GraphNode, returned: Any) -> list[Value]:
+def _replacement(graph: GraphBuilder, node: Node, returned: Any) -> list[Value]:
     given = as_list(returned)
     what = f"{node.op.name} {place_of(node)}"
     if len(given) != len(node.types):

@@ -1,9 +1,9 @@
 """What generated code in MegEngine's dialect imports. Users store it, so these names stay."""
 
-from ..graph import Graph
+from ..compiler.standard import Graph
+from ..core.structs import Choice, Combination, Struct
 from .declaration import Declaration, Options
 from .mgb import Config, SharedScalar
-from .structs import Choice, Combination, Struct
 
 __all__ = [
     "Choice",

@@ -8,16 +8,16 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypedDict, TypeVar, cast
 
-from .. import frameworks
-from ..composite import Composite
+from ..binding import Operator
+from ..compiler.standard import Graph
+from ..core import foreign
+from ..core.composite import Composite
+from ..core.fields import Field
+from ..core.structs import Struct, as_keywords
 from ..errors import OpError
-from ..fields import Field
-from ..graph import Graph
-from ..operator import Operator
-from .call import Call, labelled_by
+from .invocation import Invocation, labelled_by
 from .kernels import Adapted
 from .mgb import Config
-from .structs import Struct, as_keywords
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Parameters = ParamSpec("_Parameters")
@@ -63,8 +63,8 @@ class Declaration(Operator):
         super().__init__(name, inputs or ["*inputs"], fields=every_field, **rules)
         self._adapt()
 
-    def register(self, *arguments: Any, **keywords: Any) -> None:
-        super().register(*arguments, **keywords)
+    def register(self, *arguments: Any) -> None:
+        super().register(*arguments)
         self._adapt()
 
     def _adapt(self) -> None:
@@ -78,14 +78,14 @@ class Declaration(Operator):
 
         @functools.wraps(function)
         def entry(*args: Any, **kwargs: Any) -> Any:
-            if not frameworks.dynamo_is_tracing():
+            if not foreign.dynamo_is_tracing():
                 return function(*map(_own, args), **{k: _own(v) for k, v in kwargs.items()})
             # torch.compile cannot read a body, so it records the call whole, with structs by value.
             pairs = [
                 (type(value), as_keywords(value)) if isinstance(value, Struct) else (None, value)
                 for value in (*args, *kwargs.values())
             ]
-            return frameworks.call_in_dynamo(self, "_replay", (function, pairs, tuple(kwargs)))
+            return foreign.hooks.call_in_dynamo(self, "_replay", (function, pairs, tuple(kwargs)))
 
         return super().binds(cast(_Function, entry))
 
@@ -105,10 +105,10 @@ class Declaration(Operator):
         keywords: Mapping[str, Any] | None = None,
         *,
         dtype: Any = None,
-    ) -> Iterator[Call]:
+    ) -> Iterator[Invocation]:
         """Start a call. `keywords` are the structs' fields, as the caller gave or left them."""
         try:
-            call = Call(self, options, keywords or {}, dtype)
+            call = Invocation(self, options, keywords or {}, dtype)
             with labelled_by(call.config):
                 yield call
         except OpError as error:

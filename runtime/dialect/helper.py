@@ -1,19 +1,22 @@
-"""`_helper` and `_reduce_like`: the conversions that bodies in MegEngine's dialect call."""
+"""`_helper`: the conversions that bodies in MegEngine's dialect call."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import dispatch
+from ..arrays.graph import Var, graph_of
+from ..compiler.standard import Graph
+from ..core import backends
+from ..core.backends import is_host_data
+from ..core.builtins import builtin
+from ..core.fields import Field
+from ..core.operator import variadic_members
+from ..core.rules import as_list
+from ..core.structs import Struct, is_default
 from ..errors import ParamError
-from ..fields import Field
-from ..graph import Graph, Var, graph_of
-from ..package import spread
-from ..rules import as_list
-from .structs import Struct, is_default
 
 _Struct = TypeVar("_Struct", bound=Struct)
 
@@ -31,9 +34,9 @@ class Helper:
     def canonize_input_vars(
         self, inputs: Any, *, comp_graph: Graph | None = None, config: object = None
     ) -> list[Any]:
-        """A list of array values. One nested list is spread, and constants join the graph."""
-        values = (inputs,) if dispatch.is_array(inputs) else tuple(inputs)
-        return as_arrays(self._name, spread(values), comp_graph or self._graph)
+        """A list of array values. One nested list is opened, and constants join the graph."""
+        values = (inputs,) if backends.is_array(inputs) else tuple(inputs)
+        return as_arrays(self._name, variadic_members(values), comp_graph or self._graph)
 
     def canonize_reshape(
         self, inputs: Iterable[Any], *, comp_graph: Graph | None = None, config: object = None
@@ -68,7 +71,7 @@ class Helper:
         if isinstance(shape, np.ndarray):
             shape = shape.tolist()
         sizes = as_list(shape)
-        places = [i for i, size in enumerate(sizes) if not _is_computed(size) and size == -1]
+        places = [i for i, size in enumerate(sizes) if is_host_data(size) and size == -1]
         if len(places) > 1:
             raise ParamError(self._name, f"only one size may be -1, got the shape {shape}")
         if is_default(type(axis_param), "axis", axis_param.axis):
@@ -91,19 +94,19 @@ class Helper:
 
     def _shape_array(self, shape: Any) -> Any:
         """One integer for each axis. A size may itself be a value that is computed later."""
-        if _is_computed(shape):
-            return shape if shape.ndim else _flattened(shape)
-        if isinstance(shape, tuple | list) and any(map(_is_computed, shape)):
-            return dispatch.builtin("concat")([self._shape_array(size) for size in shape])
+        if not is_host_data(shape):
+            return shape if shape.ndim else flattened(shape)
+        if isinstance(shape, tuple | list) and not all(map(is_host_data, shape)):
+            return builtin("concat")([self._shape_array(size) for size in shape])
         return np.array(self._sizes(shape), np.int64)
 
 
 def as_arrays(name: str, values: Iterable[Any], graph: Graph | None) -> list[Any]:
     """Each value as an array, and in `graph` or that of the vars among them. None stays None."""
     arrays = [
-        value
-        if value is None or _is_computed(value)
-        else dispatch.as_numpy(name, f"input {position}", value)
+        backends.as_numpy(name, f"input {position}", value)
+        if value is not None and is_host_data(value)
+        else value
         for position, value in enumerate(values)
     ]
     own = graph_of(name, arrays)
@@ -111,27 +114,11 @@ def as_arrays(name: str, values: Iterable[Any], graph: Graph | None) -> list[Any
         raise ParamError(name, "its vars do not belong to comp_graph")
     if graph := graph or own:
         for value in arrays:
-            if _is_computed(value) and not isinstance(value, Var):
+            if not is_host_data(value) and not isinstance(value, Var):
                 raise ParamError(name, f"cannot put a {type(value).__name__} in a graph")
         return [graph.constant(a) if isinstance(a, np.ndarray) else a for a in arrays]
     return arrays
 
 
-def reduce_like(
-    impl: Callable[..., Any], source: Any, axis: Any, keepdims: bool, graph: Graph | None
-) -> Any:
-    """Reduce with `impl`, which keeps the axis."""
-    (source,) = as_arrays("_reduce_like", [source], graph)
-    if axis is None:
-        source, axis = _flattened(source), 0
-    result = impl(source, axis=axis)
-    return result if keepdims else dispatch.builtin("squeeze")(result, axis=axis)
-
-
-def _flattened(array: Any) -> Any:
-    return dispatch.builtin("reshape")(array, (-1,))
-
-
-def _is_computed(value: Any) -> bool:
-    """Whether a value is a tensor, a var or a framework's array, rather than plain data."""
-    return dispatch.is_array(value) and not isinstance(value, np.ndarray)
+def flattened(array: Any) -> Any:
+    return builtin("reshape")(array, (-1,))

@@ -7,12 +7,11 @@ keys that no real field can have, and are put back in place just before the kern
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import dispatch, dtypes
-from ..kernels import Implementation, Loader
+from ..core import backends, dtypes
+from ..core.kernels import Implementation, Loader, has_parameter
 
 ARGUMENTS = "<arguments>"
 DTYPE = "<dtype>"
@@ -24,7 +23,7 @@ class _Operand:
 
 def take_arrays(value: Any, arrays: list[Any]) -> Any:
     """`value` with marks in place of its arrays, which are appended to `arrays`."""
-    if dispatch.is_array(value):
+    if backends.is_array(value):
         arrays.append(value)
         return _Operand
     if type(value) in (list, tuple):
@@ -51,7 +50,7 @@ class Adapted(Implementation):
         if loader is _callers_dtype:
             return self._result_dtype
         function = super().load(loader)
-        wants_dtype = self._has_out_dtype and _names_dtype(function)
+        wants_dtype = self._has_out_dtype and has_parameter(function, "dtype")
 
         @functools.wraps(function, updated=())
         def adapted(*operands: Any, **fields: Any) -> Any:
@@ -64,7 +63,7 @@ class Adapted(Implementation):
 
     def _result_dtype(self, *given: Any, **fields: Any) -> Any:
         """A kernel that takes `dtype` gives that dtype. Any other's result is cast afterwards."""
-        told = self.has_kernel("numpy") and _names_dtype(self.kernel("numpy").function)
+        told = self.runs_on_numpy and has_parameter(self.kernel("numpy").function, "dtype")
         if told and fields.get(DTYPE) is not None:
             return fields[DTYPE]
         return dtypes.promote(dtype for dtype in given if dtype is not None)
@@ -72,10 +71,3 @@ class Adapted(Implementation):
 
 def _callers_dtype() -> Callable[..., Any]:
     raise AssertionError("only a mark: `Adapted.load` gives the rule")
-
-
-def _names_dtype(function: Callable[..., Any]) -> bool:
-    try:
-        return "dtype" in inspect.signature(function).parameters
-    except (TypeError, ValueError):  # a built-in without a signature
-        return False

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import dispatch
-from ..graph import Graph
+from ..compiler.standard import Graph
+from ..core import backends
 
 if TYPE_CHECKING:
-    from .call import Call
+    from .invocation import Invocation
 
 
 @dataclasses.dataclass
@@ -58,13 +58,13 @@ class Results(tuple[Any, ...]):
 
 class _AnyArray(type):
     def __instancecheck__(cls, value: object) -> bool:
-        return dispatch.is_array(value)
+        return backends.is_array(value)
 
 
 class _Bindings:
     """`_mgb._Opr`, on which every name is a function."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Invocation) -> None:
         self.__call = call
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -86,7 +86,7 @@ class Mgb:
     class SymbolVar(metaclass=_AnyArray):
         """For `isinstance`: an array value of any kind."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Invocation) -> None:
         self._call = call
         self._Opr = _Bindings(call)
 

@@ -1,72 +1,50 @@
-"""The hooks through which dispatch reaches PyTorch, JAX and Dask, once the caller has them."""
+"""PyTorch, JAX and Dask. Each one's backend is imported when the first of its arrays arrives."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from ..core.backends import Backend
+from ..core.dtypes import DType
+from ..core.foreign import is_instance
+
 if TYPE_CHECKING:
-    from ..dispatch import Backend
-
-# For each framework: the module that has its array class, the class, and our module for it.
-_FRAMEWORKS = (
-    ("torch", "Tensor", ".torch_backend"),
-    ("jax", "Array", ".jax_backend"),
-    ("dask.array", "Array", ".dask_backend"),
-)
+    from .jax_backend import _JaxBackend
 
 
-def _is_instance(value: object, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-@functools.cache
-def _load(module: str) -> Any:
-    return importlib.import_module(module, __name__)
-
-
-def backend_of(value: object) -> Backend | None:
+def find_backend(value: object) -> Backend | None:
     """The backend of a framework's array; None for anything else."""
-    for module, name, ours in _FRAMEWORKS:
-        if module in sys.modules and _is_instance(value, module, name):
-            backend: Backend = _load(ours).BACKEND
-            return backend
+    if "jax" in sys.modules and is_instance(value, "jax", "Array"):
+        _jax().meet(value)
+        return _jax()
+    if "torch" in sys.modules and is_instance(value, "torch", "Tensor"):
+        from .torch_backend import TORCH
+
+        return TORCH
+    if "dask.array" in sys.modules and is_instance(value, "dask.array", "Array"):
+        from .dask_backend import DASK
+
+        return DASK
     return None
 
 
-def numpy_dtype(value: Any) -> Any:
-    """NumPy's name for a framework's dtype; any other value as it is."""
-    if _is_instance(value, "torch", "dtype"):
-        return _load(".torch_tensors").numpy_dtype(value)
-    return value
+@functools.cache
+def _jax() -> _JaxBackend:
+    """Cached, since JAX's tracers have many classes and so are looked up at each call."""
+    from .jax_backend import JAX
+
+    return JAX
 
 
-def symbolic_type(value: object) -> type | None:
-    """int or float for a number that PyTorch or JAX traces. Asking for its value would fix it."""
-    if value is None or isinstance(value, int | float | str):
-        return None
-    jax = sys.modules.get("jax.export")
-    if _is_instance(value, "torch", "SymInt") or (jax and jax.is_symbolic_dim(value)):
-        return int
-    return float if _is_instance(value, "torch", "SymFloat") else None
+def numpy_dtype(dtype: Any) -> DType:
+    from . import torch_tensors
+
+    return torch_tensors.numpy_dtype(dtype)
 
 
-def dynamo_is_tracing() -> bool:
-    """Whether torch.compile is reading the caller's bytecode, rather than Python running it."""
-    compiler: Any = sys.modules.get("torch.compiler")
-    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()
-
-
-def torch_is_compiling() -> bool:
-    """Whether torch.compile is at work. It then relies on an operator's attributes as they are."""
-    compiler: Any = sys.modules.get("torch.compiler")
-    return hasattr(compiler, "is_compiling") and compiler.is_compiling()
-
-
-def call_in_dynamo(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
-    """Have torch.compile record a method's call without reading it, to run on fake tensors."""
-    from . import torch_dynamo  # Dynamo runs an import for real, but cannot trace `_load`
+def call_in_dynamo(owner: object, method: str, args: tuple[Any, ...]) -> Any:
+    from . import torch_dynamo
 
     return torch_dynamo.call(owner, method, args)

@@ -6,18 +6,18 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .. import dispatch
+from ..core.backends import types_of
+from ..core.call import Call, first_present
+from ..core.shapes import ArrayType, Signature, broadcast, with_unknowns
 from ..errors import ShapeError
-from ..shapes import ArrayType, Signature, broadcast, guarded
-from .call import Call, first_present
 
 
-def leading_ranks(call: Call, ranks: Sequence[int | None]) -> list[int | None]:
+def leading_ranks(call: Call) -> list[int | None]:
     """For each operand, how many of its first dimensions the kernel treats one index at a time.
 
     None where the operand cannot have any. Those dimensions broadcast, and lead every result.
     """
-    rule = call.op.implementation.shape
+    rule, ranks = call.op.implementation.shape, [t and len(t.shape) for t in call.operand_types]
     if rule == "elementwise":
         return list(ranks)
     if not isinstance(rule, Signature) or not _leads_every_result(rule):
@@ -30,8 +30,12 @@ def leading_ranks(call: Call, ranks: Sequence[int | None]) -> list[int | None]:
 
 
 def _leads_every_result(rule: Signature) -> bool:
-    sizes = guarded((None,) * rule.outputs.__code__.co_argcount)
+    sizes = with_unknowns((None,) * rule.outputs.__code__.co_argcount)
     return all(group and group[0] is ... for group in rule.outputs(*sizes))
+
+
+def member_types(arrays: Sequence[Any], depth: int) -> list[ArrayType | None]:
+    return [t and ArrayType(t.shape[depth:], t.dtype) for t in types_of(arrays)]
 
 
 def run_batched(
@@ -43,22 +47,20 @@ def run_batched(
 ) -> Sequence[Any]:
     """Map `run` over the first `depth` dimensions of the arrays, which broadcast.
 
-    That takes one call if only operands with leading dimensions vary, and else a loop.
+    `call` is that of one member of the batch. It takes one run if only operands with leading
+    dimensions vary, and else a loop.
     """
     batch = broadcast(*(array.shape[:depth] for array in arrays if array is not None))
-    types = [t and ArrayType(t.shape[depth:], t.dtype) for t in dispatch.types_of(arrays)]
-    if call.op.implementation.shape is not None:
-        call.result_types(types)  # one member of the batch must obey the rule
-    leading = leading_ranks(call, [None if t is None else len(t.shape) for t in types])
+    leading = leading_ranks(call)
     fixed = [a for a, rank in zip(arrays, leading, strict=True) if a is not None and rank is None]
     shared = all(size == 1 for array in fixed for size in array.shape[:depth])
     if shared and any(rank is not None for rank in leading) and not call.op.side_effect:
         return run(list(_aligned(arrays, leading, batch, xp)))
     if 0 in batch:
-        device, own_dtype = first_present(arrays).device, call.framework.own_dtype
+        device = first_present(arrays).device
         return [
-            xp.empty((*batch, *shape), dtype=own_dtype(dtype), device=device)
-            for shape, dtype in call.result_types(types)
+            xp.empty((*batch, *shape), dtype=call.backend.own_dtype(dtype), device=device)
+            for shape, dtype in call.require_result_types()
         ]
     members = [
         run([None if array is None else _member(array, index) for array in arrays])

@@ -6,21 +6,56 @@ import copy
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import array_api_compat.dask.array
 import dask.array as da
 import numpy as np
+from dask.tokenize import tokenize
 
-from .. import dispatch
-from ..dtypes import DType
-from ..eager import NDArray
-from ..errors import OpError, ShapeError
-from ..graph import infer
-from ..operator import Operator, operator_of
-from ..shapes import ArrayType, is_static
+from ...common.builds import build_of
+from ..core.backends import as_numpy, backends, types_of
+from ..core.builtins import builtin
+from ..core.call import Call, resolve_cast
+from ..core.dtypes import DType, NDArray, native
+from ..core.foreign import hooks
+from ..core.operator import operator_of
+from ..core.primitive import Primitive
+from ..core.shapes import ArrayType
+from ..errors import DTypeError, OpError, ShapeError, SideEffectError
 from .batching import leading_ranks
-from .call import Call, Framework
+from .framework import (
+    Framework,
+    has_own_kernel,
+    native_kernel,
+    run_in_framework,
+    run_on_host,
+    stays_in_framework,
+)
+
+
+class _WithOurExtensions(ModuleType):
+    """Dask's namespace, but with the built-in operators in `fft` and `linalg`.
+
+    Dask's own extensions are partial, and take only certain chunks and no batches.
+    """
+
+    def __init__(self, original: ModuleType, ours: ModuleType | None = None) -> None:
+        super().__init__(original.__name__)
+        self._original = original
+        if ours:
+            vars(self).update({name: getattr(ours, name) for name in ours.__all__})
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._original, name)
+        if name in ("fft", "linalg"):
+            found = vars(self)[name] = _WithOurExtensions(found, builtin(name))
+        return found
+
+
+_USERS_NAMESPACE = _WithOurExtensions(array_api_compat.dask.array)
 
 
 class _DaskBackend(Framework):
@@ -28,31 +63,35 @@ class _DaskBackend(Framework):
     key = "dask"
     xp = array_api_compat.dask.array
 
-    def type_of(self, array: Any) -> ArrayType:
+    def type_of(self, array: da.Array) -> ArrayType:
         shape = tuple(None if math.isnan(size) else int(size) for size in array.shape)
         return ArrayType(shape, array.dtype)
 
-    def own_dtype(self, dtype: DType) -> DType:
-        return dtype
-
-    def adopt(self, constant: NDArray, peer: Any) -> Any:
+    def adopt(self, constant: NDArray, peer: da.Array) -> Any:
         return da.from_array(constant.copy(), chunks="auto" if constant.size else -1)
 
-    def cast(self, array: Any, dtype: DType) -> Any:
-        return array.astype(dtype)
+    def namespace_for(self, call: Call) -> Any:
+        # The kernel of a built-in operator would call itself.
+        return self.xp if call.op.builtin or has_own_kernel(call) else _USERS_NAMESPACE
 
     def run_call(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
-        if call.op.side_effect and not call.specific:
+        if not hasattr(da.Array, "copy"):  # nor has that mode much else that kernels use
+            problem = "Dask's array.query-planning mode is not supported"
+            raise OpError(call.op.name, f"{problem}; turn it off before importing dask.array")
+        if call.op.side_effect and not has_own_kernel(call):
             problem = "has a side effect, but Dask may run a task many times or never"
-            raise OpError(call.op.name, f"{problem}; compute its inputs first")
+            raise SideEffectError(call.op.name, f"{problem}; compute its inputs first")
         operands = [None if array is None else _without_empty_chunks(array) for array in operands]
-        if call.specific or (call.native and _suits_portable_kernel(call.op, operands)):
-            return [result.copy() for result in call.run_natively(operands)]
+        if not all(array is None or array.dtype.isnative for array in operands):
+            operands = [None if x is None else x.astype(native(x.dtype)) for x in operands]
+            call = resolve_cast(call.op, types_of(operands), call.fields, backend=self)
+        if has_own_kernel(call) or (stays_in_framework(call) and _suits_portable_kernel(call)):
+            return [result.copy() for result in run_in_framework(call, operands)]
         return _map_blocks(call, operands)
 
 
-def _without_empty_chunks(array: Any) -> Any:
-    """Many of Dask's own functions fail on those. It is a new handle, as assignment changes one."""
+def _without_empty_chunks(array: da.Array) -> Any:
+    """Many of Dask's functions fail on empty chunks. It is a copy, which a kernel may assign to."""
     if math.isnan(array.size) or not any(0 in sizes for sizes in array.chunks):
         return array.copy()
     if not array.size:
@@ -60,20 +99,19 @@ def _without_empty_chunks(array: Any) -> Any:
     return array.rechunk(tuple(tuple(filter(None, sizes)) for sizes in array.chunks))
 
 
-def _suits_portable_kernel(op: Operator, operands: Sequence[Any]) -> bool:
-    if op.elementwise and not op.implementation.kernel("numpy").portable:
+def _suits_portable_kernel(call: Call) -> bool:
+    if native_kernel(call.op, "numpy"):
+        return False
+    if call.op.elementwise and not call.op.implementation.kernel("numpy").portable:
         return False  # NumPy's own is one task for each block, where the portable may be several
-    # It would read an unknown size as NaN, and compute on with that.
-    return all(t is None or is_static(t.shape) for t in dispatch.types_of(operands))
+    return call.is_static  # it would read an unknown size as NaN, and give wrong results
 
 
 def _map_blocks(call: Call, operands: Sequence[Any]) -> list[Any]:
     """Run the NumPy kernel on each block of the leading dimensions, with the others whole."""
-    given = dispatch.types_of(operands)
     # A portable kernel needs no rule: its types follow from tracing it.
-    types = infer(call.op, given, dict(call.fields)) if call.native else call.result_types(given)
-    ranks = [None if operand is None else operand.ndim for operand in operands]
-    leading = [rank or 0 for rank in leading_ranks(call, ranks)]
+    types = hooks.trace_types(call) if stays_in_framework(call) else call.require_result_types()
+    leading = [rank or 0 for rank in leading_ranks(call)]
     depth = max(leading)
     blocks = tuple(f"block {axis}" for axis in range(depth))
     arguments: list[Any] = []
@@ -83,7 +121,9 @@ def _map_blocks(call: Call, operands: Sequence[Any]) -> list[Any]:
         else:
             whole = [f"whole {position} {axis}" for axis in range(rank, operand.ndim)]
             arguments += [_fit_in_memory(operand, rank), (*blocks[depth - rank :], *whole)]
-    task = _Task(call, _unsized_axes(call.op, operands, leading))
+    fields = {name: _snapshot(value) for name, value in call.fields.items()}
+    unsized = _unsized_axes(call.op, operands, leading)
+    task = _Task(call.op, fields, unsized, [result.dtype for result in types])
     meta = np.empty((0,) * depth)
     packed = da.blockwise(task, blocks, *arguments, concatenate=True, meta=meta, token=call.op.name)
     results = []
@@ -96,7 +136,15 @@ def _map_blocks(call: Call, operands: Sequence[Any]) -> list[Any]:
     return results
 
 
-def _fit_in_memory(array: Any, rank: int) -> Any:
+def _snapshot(value: Any) -> Any:
+    """A field as it is now, which is what names the task: the caller may change it later."""
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # it holds a lock, a file or the like
+        return value
+
+
+def _fit_in_memory(array: da.Array, rank: int) -> Any:
     """Make all but the first `rank` dimensions whole, and split those if the blocks grow big."""
     if math.isnan(array.size) or not array.size or math.prod(array.numblocks[rank:]) == 1:
         return array
@@ -106,7 +154,7 @@ def _fit_in_memory(array: Any, rank: int) -> Any:
 
 
 def _unsized_axes(
-    op: Operator, operands: Sequence[Any], leading: Sequence[int]
+    op: Primitive, operands: Sequence[Any], leading: Sequence[int]
 ) -> list[list[tuple[int, int]]]:
     """The (operand, axis) pairs whose blocks Dask will pair up without knowing their sizes."""
     groups = []
@@ -124,34 +172,44 @@ def _unsized_axes(
 _UNALIGNED = "chunks of unknown size do not line up; call compute_chunk_sizes() on its inputs"
 
 
+@dataclass(eq=False)
 class _Task:
     """What a worker runs on one block of each operand."""
 
-    def __init__(self, call: Call, unsized: list[list[tuple[int, int]]]) -> None:
-        self._call = call
-        self._unsized = unsized
+    op: Primitive
+    fields: dict[str, Any]
+    unsized: list[list[tuple[int, int]]]
+    dtypes: list[DType]  # which the lazy results declare
 
     def __call__(self, *blocks: Any) -> list[NDArray]:
-        op = self._call.op
+        op = self.op
         arrays: list[Any] = [
-            None if block is None else dispatch.as_numpy(op.name, op.label(position), block)
+            None if block is None else as_numpy(op.name, op.label(position), block)
             for position, block in enumerate(blocks)
         ]
-        if any(len({arrays[i].shape[axis] for i, axis in group}) > 1 for group in self._unsized):
+        if any(len({arrays[i].shape[axis] for i, axis in group}) > 1 for group in self.unsized):
             raise ShapeError(op.name, _UNALIGNED)
-        return self._call.run_on_host(arrays)
+        results = run_on_host(resolve_cast(op, types_of(arrays), self.fields), arrays)
+        for result, dtype in zip(results, self.dtypes, strict=True):
+            if result.dtype != dtype:
+                problem = f"a block is {result.dtype}, but its array is {dtype}"
+                raise DTypeError(op.name, f"{problem}; has the worker another build?")
+        return results
 
     def __reduce__(self) -> tuple[Callable[..., _Task], tuple[Any, ...]]:
         # The operator travels as its function's name, with what register_kernel has done to it.
-        op = self._call.op
-        return _restore, (op.function or op, op.registered, self._call.fields, self._unsized)
+        op = self.op
+        return _restore, (op.function or op, op.registered, self.fields, self.unsized, self.dtypes)
+
+    def __dask_tokenize__(self) -> str:
+        # A cluster or a cache reuses results by token, and a name outlives a build.
+        function = self.op.function
+        build = build_of(function.__module__.rpartition(".")[0]) if function else None
+        return tokenize(build and build.digests, self.__reduce__()[1])
 
 
-def _restore(function: Any, registered: Any, fields: Any, unsized: Any) -> _Task:
-    op = copy.copy(operator_of(function) or function)
-    for arguments in registered:
-        op.register(*arguments)
-    return _Task(Call(BACKEND, op, fields), unsized)
+def _restore(function: Any, registered: Any, *others: Any) -> _Task:
+    return _Task((operator_of(function) or function).replayed(registered), *others)
 
 
-BACKEND = dispatch.backends[da.Array] = _DaskBackend()
+DASK = backends[da.Array] = _DaskBackend()

@@ -11,14 +11,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
-from .. import dispatch
-from ..dtypes import DType
-from ..eager import NDArray
-from ..errors import DTypeError
-from ..shapes import ArrayType
-from .call import Call, Framework
-from .jax_host import is_traced, run_on_host
-from .jax_linear import transpose_of
+from ..core.backends import Access, Shortcut, backends
+from ..core.call import Call
+from ..core.dtypes import DType, NDArray
+from ..core.pullback import Pullback
+from ..core.rules import as_list
+from ..core.shapes import ArrayType, is_static
+from ..errors import DTypeError, OpError
+from .framework import (
+    Framework,
+    carries,
+    has_own_kernel,
+    is_differentiated_through,
+    native_kernel,
+    pull_back,
+    push_forward,
+    run_in_framework,
+    stays_in_framework,
+)
+from .jax_eager import compiled
+from .jax_host import call_back, is_traced
+from .jax_linear import Linear, tangents_of
+from .jax_placement import explicit_mesh, left_to_xla, spec_like
 
 _SCALARS: dict[str, type] = {"i": int, "f": float, "c": complex}
 
@@ -27,6 +41,13 @@ class _JaxBackend(Framework):
     name = "JAX"
     key = "jax"
     xp = jnp
+    conjugates = False
+    access = Access("{x}.aval, {x}.sharding, jax_x64.value", names={"jax_x64": jax.enable_x64})
+
+    def meet(self, array: object) -> None:
+        """Let the fast path know the class of concrete arrays, which has no public name."""
+        if not isinstance(array, jax.core.Tracer):
+            backends[type(array)] = self
 
     def type_of(self, array: jax.Array) -> ArrayType:
         if not isinstance(array.dtype, np.dtype):
@@ -36,32 +57,54 @@ class _JaxBackend(Framework):
     def canonical(self, dtype: DType) -> DType:
         return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
 
-    own_dtype = canonical
-
     def scalar_type(self, value: Any) -> type | None:
         if isinstance(value, jax.Array) and jax.typeof(value).weak_type and not value.ndim:
             return _SCALARS.get(value.dtype.kind)
         return super().scalar_type(value)
 
-    def adopt(self, constant: NDArray, peer: Any) -> jax.Array:
-        return jnp.array(constant)
+    def adopt(self, constant: NDArray, peer: jax.Array | None) -> Any:
+        # The fast path gives no peer, and what it has compiled takes NumPy's arrays faster.
+        return constant.copy() if peer is None else jnp.array(constant)
 
     def cast(self, array: jax.Array, dtype: DType) -> jax.Array:
         return jax.lax.convert_element_type(jnp.asarray(array), dtype)
 
-    def run_call(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
+    def needs_gradient(self, array: Any) -> bool:
+        while isinstance(array, jax.core.Tracer) and not hasattr(array, "tangent"):
+            array = getattr(array, "val", None)  # what vmap wraps
+        return isinstance(array, jax.core.Tracer)
+
+    def follows_kernel(self, call: Call) -> bool:
+        return is_differentiated_through(call)
+
+    def shortcut(self, call: Call, operands: Sequence[Any]) -> Shortcut | None:
+        op, names = call.op, list(call.fields)
+        if is_traced(operands):  # inside jit, even a constant is converted to a tracer
+            return None
+
+        def compute(*arguments: Any) -> Any:
+            fields = dict(zip(names, arguments, strict=False))
+            return op.pack(self.run(call.with_fields(fields), arguments[len(names) :]))
+
+        fixed = not names or op.implementation.fields_read is None  # or the key lacks some fields
+        if not (whole := fixed and compiled(call, operands, _compute_strongly)):
+            return compute, None
+        return (lambda *arguments: whole(*arguments[len(names) :])) if names else whole, None
+
+    def run_call(self, call: Call, operands: Sequence[Any]) -> list[jax.Array]:
         operands = list(map(_strong, operands))
         if not is_traced(operands):
-            return _compute(call, operands)
-        operands = [_stopped_unless(call.flows(i, x), x) for i, x in enumerate(operands)]
+            whole = compiled(call, operands, _compute_strongly)
+            return as_list(whole(*operands)) if whole else _compute(call, operands)
+        operands = [_stopped_unless(*pair) for pair in zip(call.flows, operands, strict=True)]
         operands = _varying(operands, _manual_axes(operands))
-        through = call.differentiated_through(operands)
+        through = is_differentiated_through(call)
         results = _compute(call, operands) if through else _node(call, *operands)
-        return [_stopped_unless(call.carries(i, y), y) for i, y in enumerate(results)]
+        return [_stopped_unless(carries(call, i, y), y) for i, y in enumerate(results)]
 
 
 def _strong(value: Any) -> Any:
-    """An array that promotes by its dtype, as the rules assume. JAX hands rules scalars too."""
+    """The value without a weak type. JAX passes weak arrays and Python scalars to custom rules."""
     if value is None or (isinstance(value, jax.Array) and not value.weak_type):
         return value
     return jax.lax.convert_element_type(jnp.asarray(value), jax.typeof(value).dtype)
@@ -72,7 +115,7 @@ def _stopped_unless(differentiable: bool, array: Any) -> Any:
     return jax.lax.stop_gradient(array) if inexact and not differentiable else array
 
 
-def _manual_axes(arrays: Sequence[Any]) -> set[str]:
+def _manual_axes(arrays: Sequence[jax.Array | None]) -> set[str]:
     """Inside shard_map: the axes of the mesh along which any of the arrays varies."""
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return set()
@@ -80,7 +123,7 @@ def _manual_axes(arrays: Sequence[Any]) -> set[str]:
 
 
 def _varying(arrays: Sequence[Any], axes: set[str]) -> list[Any]:
-    """A call's values all vary alike, which leaves summing a gradient over devices to JAX."""
+    """Mark the arrays as varying along `axes`, so that JAX sums their gradients over devices."""
     return [
         jax.lax.pcast(x, tuple(sorted(axes - _manual_axes([x]))), to="varying")
         if axes and x is not None
@@ -89,49 +132,90 @@ def _varying(arrays: Sequence[Any], axes: set[str]) -> list[Any]:
     ]
 
 
-def _compute(call: Call, operands: Sequence[Any]) -> list[Any]:
+def _compute_strongly(call: Call, operands: Sequence[Any]) -> list[jax.Array]:
+    return _compute(call, list(map(_strong, operands)))
+
+
+def _compute(call: Call, operands: Sequence[jax.Array | None]) -> list[jax.Array]:
+    try:
+        return _run_kernel(call, operands)
+    except OpError:
+        mesh, types = explicit_mesh(operands), call.result_types
+        known = types is not None and all(is_static(t.shape) for t in types)
+        if mesh is None or not known or call.op.side_effect:
+            raise
+    # JAX could not tell how a step is sharded. Any other error is raised again.
+    specs = [spec_like(operands, t.shape) for t in call.require_result_types()]
+    return list(left_to_xla(functools.partial(_run_kernel, call), mesh, specs)(operands))
+
+
+def _run_kernel(call: Call, operands: Sequence[jax.Array | None]) -> list[jax.Array]:
+    if (kernel := native_kernel(call.op, "jax")) and jax.default_backend() == "cpu":
+        return _compute_natively(call, kernel, operands)
     # A portable kernel's effect would happen once, when it is traced.
-    if call.specific or (call.native and not call.op.side_effect):
-        return list(map(_strong, call.run_natively(operands)))
-    return run_on_host(call, operands)
+    if has_own_kernel(call) or (stays_in_framework(call) and not call.op.side_effect):
+        return list(map(_strong, run_in_framework(call, operands)))
+    return call_back(call, operands)
+
+
+def _compute_natively(call: Call, kernel: Any, operands: Sequence[Any]) -> list[Any]:
+    from . import jax_native
+
+    # On arrays, the host's call needs no compiling, and its errors keep their type.
+    direct = not is_traced(operands) and call.op.implementation.runs_on_numpy
+    if not (direct or call.op.side_effect or call.op.has_bounded_sizes) and (
+        target := jax_native.target_of(call.op.name, kernel)
+    ):
+        return jax_native.custom_call(call, target, operands)
+    return call_back(call, operands)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _node(call: Call, *operands: Any) -> list[Any]:
-    """One call, whose derivative the formulas own."""
-    return _varying(_compute(call, list(map(_strong, operands))), _manual_axes(operands))
+def _node(call: Call, *operands: jax.Array | None) -> list[jax.Array]:
+    """One call, which JAX differentiates by the declared formulas."""
+    return _varying(_compute_strongly(call, operands), _manual_axes(operands))
+
+
+def _zeros(type: ArrayType) -> jax.Array:
+    return jnp.zeros(*type)
 
 
 def _linearize(call: Call, primals: Any, tangents: Any) -> tuple[list[Any], list[Any]]:
     operands = list(map(_strong, primals))
     results = _node(call, *operands)
-    needs = tuple(
-        call.flows(i, operands[i]) and not isinstance(tangent, SymbolicZero)
-        for i, tangent in enumerate(tangents)
-    )
-    live = [i for i, result in enumerate(results) if any(needs) and call.carries(i, result)]
-    values = [*operands, *results]
-    types, count = dispatch.types_of(values), len(results)
-    reads = call.op.gradient.reads(needs, count)
-    kept = [i for i, with_data in reads.items() if with_data and values[i] is not None]
+    pairs = zip(call.flows, tangents, strict=True)
+    needs = tuple(flows and not isinstance(tangent, SymbolicZero) for flows, tangent in pairs)
+    pullback = call.giving(list(map(JAX.type_of, results))).pullback(needs)
+    live, values = pullback.carrying if any(needs) else [], [*operands, *results]
 
-    def pull_back(saved: Sequence[Any], arrived: Sequence[Any]) -> list[Any]:
-        grads = dict(zip(live, map(_strong, arrived), strict=True))
-        found = call.pull_back(
-            needs,
-            types,
-            dict(zip(kept, map(_strong, saved), strict=True)),
-            [grads.get(index) for index in range(count)],
-            lambda like: jnp.zeros(*like),
-        )
-        return _varying([g for g in found if g is not None], _manual_axes(arrived))
+    def push(saved: Sequence[Any], moved: Sequence[Any]) -> list[Any]:
+        saved, moved = list(map(_strong, saved)), list(map(_strong, moved))
+        return _varying(push_forward(call, pullback, saved, moved, _zeros), _manual_axes(moved))
+
+    def transpose(saved: Sequence[Any], arrived: Sequence[Any]) -> list[Any]:
+        by_index = dict(zip(live, map(_strong, arrived), strict=True))
+        grads = [by_index.get(index) for index in range(pullback.results)]
+        found = pull_back(call, pullback, list(map(_strong, saved)), grads, _zeros)
+        gradients = [
+            _zeros(pullback.types[i]) if found[i] is None else found[i] for i in pullback.positions
+        ]
+        return _varying(gradients, _manual_axes(arrived))
 
     found = [zero_from_primal(result, symbolic_zeros=True) for result in results]
     if live:
         moved = [tangent for tangent, needed in zip(tangents, needs, strict=True) if needed]
-        pushed = transpose_of(
-            call, pull_back, [values[i] for i in kept], moved, [results[i] for i in live]
-        )
+        for position in pullback.assumed_constant:
+            values[position] = _assumed(pullback, position, values[position], results[0])
+        saved = [values[position] for position in pullback.saves]
+        carried = [results[index] for index in live]
+
+        def placed(rule: Linear, likes: Sequence[Any]) -> Linear:
+            if (mesh := explicit_mesh(values)) is None:
+                return rule
+            return left_to_xla(rule, mesh, [jax.typeof(x).sharding.spec for x in likes])
+
+        rules = placed(push, carried), placed(transpose, moved)
+        pushed = tangents_of(call, *rules, saved, moved, carried)
         for index, tangent in zip(live, pushed, strict=True):
             found[index] = tangent
     return results, found
@@ -139,4 +223,17 @@ def _linearize(call: Call, primals: Any, tangents: Any) -> tuple[list[Any], list
 
 _node.defjvp(_linearize, symbolic_zeros=True)
 
-BACKEND = _JaxBackend()
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _assumed(pullback: Pullback, position: int, constant: Any, first_result: Any) -> Any:
+    """A result that only a bare `grad` made a constant. It warns if the call is differentiated."""
+    return constant
+
+
+@_assumed.defjvp
+def _warn(pullback: Pullback, position: int, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    pullback.warn_of_constant(position)
+    return primals[0], zero_from_primal(primals[0])
+
+
+JAX = _JaxBackend()

@@ -2,42 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
-from .. import dispatch, dtypes
-from ..dtypes import DType
-from ..eager import NDArray
+from ..core import dtypes
+from ..core.call import Call, call_key, first_present
+from ..core.dtypes import DType, NDArray
+from ..core.shapes import is_static
 from ..errors import DTypeError, ShapeError
-from ..shapes import is_static
-from .batching import run_batched
-from .call import Call, first_present
+from .batching import member_types, run_batched
+from .framework import run_on_host
+from .jax_effects import with_effect
+from .jax_placement import beside
+
+_Function: TypeAlias = Callable[[Sequence[Any]], list[NDArray]]
 
 
-def is_traced(operands: Sequence[Any]) -> bool:
+def is_traced(operands: Sequence[jax.Array | None]) -> bool:
     return any(isinstance(operand, jax.core.Tracer) for operand in operands)
 
 
-def run_on_host(call: Call, operands: Sequence[Any]) -> list[Any]:
-    types = call.result_types(dispatch.types_of(operands))
-    host = _Host(call, first_present(operands).ndim, tuple(result.dtype for result in types))
+def call_back(call: Call, operands: Sequence[jax.Array | None]) -> list[jax.Array]:
+    types = call.require_result_types()
+    key = call_key(call.op, call.fields)
+    host = _Host(call, key, first_present(operands).ndim, tuple(t.dtype for t in types))
     if not (is_traced(operands) or call.op.side_effect):
         # Called directly, the kernel needs no compiling, and its errors keep their type.
-        peer = first_present(operands)
-        device = peer.device if peer.committed and len(peer.devices()) == 1 else None
-        return [jax.device_put(result, device) for result in host(operands)]
+        return beside(operands, host(operands))
     if not all(is_static(result.shape) for result in types):
         problem = "the size of its result depends on the data, which JAX cannot trace"
         raise ShapeError(call.op.name, problem)
     structs = [jax.ShapeDtypeStruct(*result) for result in types]
     if call.op.side_effect:
-        return list(io_callback(host, structs, operands, ordered=True))
+        return with_effect(host, structs, operands)
+    return on_host(host, structs, operands)
+
+
+def on_host(host: _Function, structs: Sequence[Any], operands: Sequence[Any]) -> list[jax.Array]:
+    """Trace a call of a function that has no effect, and gives arrays as `structs` describes."""
     if jax.default_backend() != "cpu":
         return list(jax.pure_callback(host, structs, operands, vmap_method="expand_dims"))
     # pure_callback makes JAX arrays of its arguments, and waiting for those can hang XLA's threads.
@@ -51,19 +59,21 @@ class _Host:
     It compares by value, so that JAX compiles once for all calls that are alike.
     """
 
-    call: Call
+    call: Call = field(compare=False)
+    key: Hashable
     first_rank: int
     result_dtypes: tuple[DType, ...]
 
     def __call__(self, operands: Sequence[Any]) -> list[NDArray]:
         arrays = [None if operand is None else np.asarray(operand) for operand in operands]
         depth = first_present(arrays).ndim - self.first_rank
-        run = self.call.run_on_host
-        results = run_batched(self.call, run, arrays, depth, np) if depth else run(arrays)
+        member = self.call.on(member_types(arrays, depth))
+        run = functools.partial(run_on_host, member)
+        results = run_batched(member, run, arrays, depth, np) if depth else run(arrays)
         return list(map(self._narrowed, results, self.result_dtypes))
 
     def _narrowed(self, result: NDArray, dtype: DType) -> NDArray:
-        narrow = result.astype(dtype, copy=self.call.op.view)
+        narrow = result.astype(dtype, copy=self.call.aliases)
         if dtypes.wraps(result, narrow):
             problem = f"its result does not fit {dtype}; set jax_enable_x64"
             raise DTypeError(self.call.op.name, problem)
@@ -74,7 +84,7 @@ class _Host:
 class _Filling:
     """Writes the results to XLA's own buffers."""
 
-    host: _Host
+    host: _Function
 
     def __call__(self, context: Any, buffers: Sequence[Any], operands: Sequence[Any]) -> None:
         for buffer, result in zip(buffers, self.host(operands), strict=True):

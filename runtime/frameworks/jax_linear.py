@@ -1,13 +1,11 @@
-"""A call's derivative as one linear primitive of JAX, which is defined by its transpose.
+"""A call's derivative as one linear primitive of JAX, with a rule for each direction.
 
-Reverse mode transposes it, and so runs the declared formulas exactly as they are written. Forward
-mode evaluates it, by differentiating the formulas with respect to the gradient. That is right only
-where they are linear in the gradient, as those of the built-in operators are known to be.
+Reverse mode transposes it, and so runs the declared formulas exactly as they are written. Only
+forward mode evaluates it, so only that needs them to be linear.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -16,11 +14,10 @@ import jax
 from jax.extend.core import Primitive, unmapped_aval
 from jax.interpreters import ad, batching, mlir
 
-from ..errors import GradError
-from .call import Call
+from ..core.call import Call
 
-# From the saved values and the gradients of the results to the gradients of the operands.
-PullBack: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
+# From the saved values and the derivatives on one side of a call to those on the other.
+Linear: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +25,8 @@ class _Rule:
     """The primitive takes `saved` values and then the operands' tangents, and gives `avals`."""
 
     call: Call
-    pull_back: PullBack
+    push: Linear
+    transpose: Linear
     saved: int
     avals: list[Any]
 
@@ -40,43 +38,42 @@ _linear = Primitive("opdsl_linear")
 _linear.multiple_results = True
 
 
-def transpose_of(
+def tangents_of(
     call: Call,
-    pull_back: PullBack,
-    saved: Sequence[Any],
-    tangents: Sequence[Any],
-    results: Sequence[Any],
-) -> Sequence[Any]:
+    push: Linear,
+    transpose: Linear,
+    saved: Sequence[jax.Array],
+    tangents: Sequence[jax.Array],
+    results: Sequence[jax.Array],
+) -> Sequence[jax.Array]:
     """The tangents of `results`."""
     avals = [jax.typeof(result).to_tangent_aval() for result in results]
-    rule = _Rule(call, pull_back, len(saved), avals)
-    pushed: Sequence[Any] = _linear.bind(*saved, *tangents, rule=rule)
+    rule = _Rule(call, push, transpose, len(saved), avals)
+    pushed: Sequence[jax.Array] = _linear.bind(*saved, *tangents, rule=rule)
     return pushed
 
 
 def _evaluate(*arguments: Any, rule: _Rule) -> Any:
-    if not rule.call.builtin:
-        problem = "forward mode cannot use its gradient formulas; use reverse mode"
-        raise GradError(rule.call.op.name, problem)
-    pull_back = functools.partial(rule.pull_back, arguments[: rule.saved])
-    _, push = jax.vjp(pull_back, list(map(ad.zeros_like_aval, rule.avals)))
-    return push(list(arguments[rule.saved :]))[0]
+    found = rule.push(arguments[: rule.saved], arguments[rule.saved :])
+    return list(map(_placed, found, rule.avals))
 
 
 def _transpose(grads: Sequence[Any], *arguments: Any, rule: _Rule) -> list[Any]:
     if all(type(grad) is ad.Zero for grad in grads):
         return [None] * len(arguments)
-    found = rule.pull_back(arguments[: rule.saved], list(map(ad.instantiate_zeros, grads)))
+    found = rule.transpose(arguments[: rule.saved], list(map(ad.instantiate_zeros, grads)))
     pairs = zip(arguments[rule.saved :], found, strict=True)
     wanted = [_placed(g, x.aval) if ad.is_undefined_primal(x) else None for x, g in pairs]
     return [None] * rule.saved + wanted
 
 
-def _placed(gradient: Any, aval: Any) -> Any:
-    """Where sharding is part of a type, a gradient must be sharded as its operand is."""
+def _placed(gradient: jax.Array, aval: Any) -> Any:
+    """Where sharding is part of a type, a derivative must be sharded as its value is."""
     if jax.typeof(gradient).sharding.spec == aval.sharding.spec:
         return gradient
-    return jax.sharding.reshard(gradient, aval.sharding)
+    mesh = jax.typeof(gradient).sharding.mesh  # an operand that is not sharded may have none
+    wanted = aval.sharding.update(mesh=mesh) if aval.sharding.mesh.empty else aval.sharding
+    return jax.sharding.reshard(gradient, wanted)
 
 
 def _jvp(arguments: Sequence[Any], tangents: Sequence[Any], *, rule: _Rule) -> Any:
@@ -99,7 +96,8 @@ def _batch(axis: Any, arguments: Sequence[Any], dims: Sequence[Any], *, rule: _R
     in_axes = tuple(dims[: rule.saved]), 0
     batched = replace(
         rule,
-        pull_back=jax.vmap(rule.pull_back, in_axes),
+        push=jax.vmap(rule.push, in_axes),
+        transpose=jax.vmap(rule.transpose, in_axes),
         avals=[unmapped_aval(axis.size, 0, aval, axis.explicit_mesh_axis) for aval in rule.avals],
     )
     return _linear.bind(*arguments[: rule.saved], *tangents, rule=batched), [0] * len(rule.avals)

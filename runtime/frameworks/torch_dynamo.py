@@ -1,6 +1,6 @@
 """Calls inside torch.compile. Importing this imports Dynamo, so only Dynamo does.
 
-Dynamo puts `_run` in its graph unread. The compiler then runs it on fake tensors, and so traces
+Dynamo puts `_run` in its graph untraced. The compiler runs it on fake tensors, and so traces
 the same code as an eager call, with its checks and its gradient.
 """
 
@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..operator import Operator
-from . import symbolic_type
-from .torch_tensors import from_numpy
+from ..core import fastpath
+from ..core.foreign import symbolic_type
+from ..core.operator import Operator
+from ..core.state import changed
+from .torch_tensors import from_numpy, in_forward_mode
 
 _LITERALS = (NoneType, EllipsisType, int, float, complex, str, slice, torch.dtype, torch.device)
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "list": list, "dict": dict}
@@ -25,13 +27,13 @@ _objects: dict[int, Any] = {}
 
 
 def call(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
-    """Dynamo reads this."""
+    """Record a method's call in Dynamo's graph. Dynamo traces this function itself."""
     fields = args[len(args) - len(owner.fields) :] if isinstance(owner, Operator) else args
     if _holds_numpy_scalar(fields):
         return _run_with_numpy_scalar(owner, method, args)
     leaves: list[Any] = []
     arguments = _encode((owner, args), leaves)
-    result = _run(method, arguments)
+    result = _run(method, arguments, _is_dual())
     # Dynamo holds NumPy's arrays as tensors, so those must be turned back.
     if any(isinstance(leaf, torch.Tensor) for leaf in leaves):
         return result
@@ -83,7 +85,7 @@ def _decode(encoded: tuple[str, Any]) -> Any:
 
 
 def _fixed(value: Any) -> Any:
-    """A raw body may ask a number for its type, so it gets none that is traced, but in a shape."""
+    """Turn traced numbers into plain ones, since a raw body may test their type. Shapes stay."""
     if isinstance(value, dict):
         return {key: item if key == "shape" else _fixed(item) for key, item in value.items()}
     if type(value) in (tuple, list):
@@ -100,15 +102,23 @@ def _map(function: Callable[[Any], Any], result: Any) -> Any:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _run(method: str, arguments: tuple[str, Any]) -> Any:
-    return _run_unread(method, arguments)
+def _run(method: str, arguments: tuple[str, Any], dual: bool) -> Any:
+    return _run_unread(method, arguments, dual)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_dual() -> bool:
+    return in_forward_mode()
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _run_unread(method: str, arguments: tuple[str, Any]) -> Any:
-    """Where the graph breaks at a call, Dynamo would read on from here, and come back for ever."""
+def _run_unread(method: str, arguments: tuple[str, Any], dual: bool) -> Any:
+    """Keep Dynamo from tracing this call after a graph break: it would re-enter it without end."""
     owner, args = _decode(arguments)
+    if isinstance(owner, Operator):
+        fastpath.later.setdefault(owner, None)
     if method.endswith("replay"):
         args = _fixed(args)
-    result = getattr(owner, method)(*args)
+    with changed(in_dual_graph=dual):
+        result = getattr(owner, method)(*args)
     return _map(lambda array: from_numpy(array) if type(array) is np.ndarray else array, result)

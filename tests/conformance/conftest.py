@@ -42,10 +42,13 @@ class Verdicts:
 
 @pytest.fixture
 def examine(write_spec):
-    """Runs the checks of the operator `probe` in a spec's text, or those that start with `only`."""
+    """Runs the checks of `probe` in a spec. `only` is how their names start, or their endings."""
 
     def run(text, backend="numpy", only=""):
         found = checks(write_spec(text), backends=[backend])
-        return Verdicts(check for check in found if str(check).startswith(f"probe-{only}"))
+        probes = [check for check in found if str(check).startswith("probe-")]
+        if isinstance(only, tuple):
+            return Verdicts(check for check in probes if str(check).endswith(only))
+        return Verdicts(check for check in probes if str(check).startswith(f"probe-{only}"))
 
     return run

@@ -63,7 +63,10 @@ def test_output_ignores_hash_seed_locale_folder_and_argument_order(settings):
 def test_an_edit_rewrites_only_what_it_touches(settings):
     assert build(settings).changed == ()
     edit("_k.py", "x * by", "x / by")
-    assert build(settings).changed == (Path("_build/lib/_specs/_k.py"),)
+    assert build(settings).changed == (
+        Path("_build/lib/__init__.py"),
+        Path("_build/lib/_specs/_k.py"),
+    )
 
 
 def test_a_removed_spec_takes_its_files_along(settings):

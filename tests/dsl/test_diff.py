@@ -105,3 +105,24 @@ def test_two_operators_are_not_renamed_to_one(registry_of):
 def test_what_callers_cannot_see_is_no_change(changes):
     moved = ["from typing", "\n\nfrom typing", "Pools.", "Other words.", "_private", "_other"]
     assert changes(*moved, "(..., n), (k) -> (..., n //", "(..., m), (j) -> (..., m //") == []
+
+
+FORMULA = "grad={'x': 'grad'}"
+
+
+@pytest.mark.parametrize(
+    ("without", "added", "ability"),
+    [
+        (FORMULA, f"{FORMULA}, jvp='tangent_x'", "jvp"),
+        (FORMULA, f"{FORMULA}, complex_grad=True", "complex gradient"),
+        (FORMULA, "", "complex gradient"),
+        (f"{FORMULA}, complex_grad=True", "", None),
+        (f"{FORMULA}, dtypes='float32'", "dtypes='float32'", None),
+        (f"{FORMULA}, jvp='tangent_x'", f"{FORMULA}, jvp='+tangent_x'", None),
+    ],
+)
+def test_losing_a_kind_of_derivative_is_breaking(registry_of, without, added, ability):
+    spec = "decl_opr('A', inputs=['x'], kernel=lambda x, xp: +x, {})"
+    poor, rich = (loads(dumps(registry_of(spec.format(each)))) for each in (without, added))
+    found = [(c.breaking, c.message) for c in (*compare(poor, rich), *compare(rich, poor))]
+    assert found == ([(False, f"{ability} added"), (True, f"{ability} removed")] if ability else [])

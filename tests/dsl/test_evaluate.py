@@ -81,6 +81,20 @@ def test_the_bytecode_cache_follows_the_text(carried, tmp_path, monkeypatch):
     assert carried({"spec.py": (tmp_path / "spec.py").read_text()})["a", "kernel"]() == 2
 
 
+def test_an_unchanged_spec_is_not_compiled_again(carried, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    files = {"spec.py": "decl_opr('A', inputs=[], kernel=lambda: 1)"}
+    carried(files)
+    monkeypatch.setattr(evaluate, "compile_statement", lambda *_: pytest.fail("compiled again"))
+    assert carried(files)["a", "kernel"]() == 1
+
+
+def test_a_bytecode_cache_that_cannot_be_written_is_done_without(carried, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    spec = "decl_opr('A', inputs=[], kernel=lambda: 1)"
+    assert carried({"spec.py": spec, "__pycache__": "in the way"})["a", "kernel"]() == 1
+
+
 def test_threads_do_not_mix_their_declarations(tmp_path):
     (tmp_path / "_slow.py").write_text("import time\ntime.sleep(0.02)\ndef f(): pass")
     for i in range(8):
@@ -99,4 +113,7 @@ def test_threads_do_not_mix_their_declarations(tmp_path):
 def test_evaluating_imports_nothing_of_the_build():
     code = "import sys, opdsl.dsl.evaluate; print(*sorted(m for m in sys.modules if 'opdsl.' in m))"
     output = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert output == ["opdsl.dsl", "opdsl.dsl.evaluate", "opdsl.dsl.vocabulary"]
+    assert output == [
+        *("opdsl.common", "opdsl.common.files", "opdsl.common.locks"),
+        *("opdsl.dsl", "opdsl.dsl.evaluate", "opdsl.dsl.vocabulary"),
+    ]

@@ -37,7 +37,7 @@ def test_a_registry_round_trips_through_strict_json(registry_of):
     text = dumps(registry)
     data = json.loads(text, parse_constant=pytest.fail)
 
-    assert data["format_version"] == 1
+    assert data["format_version"] == 2
     assert list(data["ops"]) == ["a", "b", "c"]
     assert repr(loads(text)) == repr(replace(registry, sources={}))
 
@@ -49,8 +49,8 @@ def test_the_built_in_registry_is_readable():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format_version": 1', '"format_version": 2', "newer"),
-        ('"format_version": 1', '"format_version": "1"', "format_version"),
+        ('"format_version": 2', '"format_version": 3', "newer"),
+        ('"format_version": 2', '"format_version": "2"', "format_version"),
         ('"ops"', '"other"', "'ops' is missing"),
         ('"raw": false', '"raw": "no"', "damaged"),
         ('"variants": ["out"]', '"variants": ["up"]', "damaged"),

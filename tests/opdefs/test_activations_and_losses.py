@@ -133,11 +133,9 @@ def test_cross_entropy_matches_torch(logits, labels, axis, reduction, matches_to
 @pytest.mark.parametrize("label", [-1, 3])
 def test_a_label_that_is_no_class_is_never_a_plausible_loss(label):
     logits, labels = normal(2, 3), np.array([0, label])
-    for convert in (np.asarray, torch.tensor):
+    for convert in (np.asarray, torch.tensor, jnp.asarray, da.from_array):
         with pytest.raises(rt.OpError, match=f"cross_entropy.* {label} "):
-            ops.cross_entropy(convert(logits), convert(labels))
-    for convert in (jnp.asarray, da.from_array):
-        assert np.isnan(np.asarray(ops.cross_entropy(convert(logits), convert(labels))))
+            np.asarray(ops.cross_entropy(convert(logits), convert(labels)))
 
 
 def test_mismatched_shapes_are_refused():

@@ -1,7 +1,6 @@
 """Python's indexing of tensors and vars, with NumPy as the oracle."""
 
 import dask.array as da
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -152,20 +151,6 @@ def test_a_graph_infers_the_shape_of_an_index():
     assert x[..., np.arange(6) > 2].shape[:2] == (None, 5)
     with pytest.raises(IndexError, match="index 5 is out of range for axis 1 of size 5"):
         x[:, 5]
-
-
-@pytest.mark.parametrize("lift", [np.asarray, rt.Tensor, torch.tensor, jnp.asarray, da.from_array])
-@pytest.mark.parametrize("take", [ops.take, ops.take_along_axis])
-@pytest.mark.parametrize("index", [3, -4])
-def test_an_index_out_of_range_raises_on_every_backend(lift, take, index):
-    with pytest.raises(IndexError):
-        np.asarray(take(lift(np.arange(3.0)), lift(np.array([0, index])), axis=0))
-
-
-@pytest.mark.parametrize("take", [ops.take, ops.take_along_axis])
-def test_a_traced_index_out_of_range_gives_nan_on_jax(take):
-    result = jax.jit(take)(jnp.arange(3.0), jnp.array([-1, 3, -4]))
-    np.testing.assert_array_equal(result, [2, np.nan, np.nan])
 
 
 @pytest.mark.parametrize("lift", [np.asarray, torch.tensor, jnp.asarray, da.from_array])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from opdsl import ops
 from opdsl import runtime as rt
@@ -121,5 +122,25 @@ def test_the_tester_leaves_no_derivative_out():
         rt.GradTester(product, product, [3.0, 4.0], ["x", "x"])
     with pytest.raises(rt.ParamError, match="outnames must be 2 different names"):
         rt.GradTester(lambda x: (x, x), product, [3.0], ["x"], ["only"]).compare()
-    with pytest.raises(rt.GradError, match="complex"):
-        rt.GradTester(product, product, [3.0, 4j], ["x", "y"]).compare()
+
+
+def test_the_tester_holds_complex_gradients_to_the_convention_of_torch():
+    def fn(x, z):
+        return x * z * z, abs(z)
+
+    def by_torch(x, z, dout):
+        x, z = (torch.tensor(each, requires_grad=True) for each in (x, z))
+        return [
+            g.numpy() for g in torch.autograd.grad(fn(x, z), (x, z), [*map(torch.tensor, dout)])
+        ]
+
+    def conjugated(x, z, dout):
+        return [g.conj() for g in by_torch(x, z, dout)]
+
+    args = [3.0, np.array([1 + 2j, -0.5j], np.complex64)]
+    rt.GradTester(fn, by_torch, args, ["x", "z"]).assert_match()
+    report = rt.GradTester(fn, conjugated, args, ["x", "z"]).compare()
+    assert [name for name in report if not report[name]["match"]] == ["dout0/dz", "dout1/dz"]
+    assert report["dout0/dz"]["exact"].shape == (2, 2, 2)
+    with pytest.raises(rt.GradError, match="x is complex, but x is real"):
+        rt.GradTester(lambda x: 1j * x, lambda x, dout: -1j * dout, [3.0], ["x"]).compare()

@@ -16,6 +16,7 @@ SPEC = """
 import numpy as np
 
 same = dict(shape="elementwise", dtypes="real floating")
+decl_opr("for_reals", inputs=["x"], kernel=np.positive, shape="elementwise", grad={"x": "grad"})
 decl_opr("Soft", inputs=["x"], kernel=lambda x, *, xp: x - xp.tanh(x))
 decl_opr("Straight", inputs=["x"], kernel=lambda x, *, xp: xp.round(x), grad={"x": "grad"})
 decl_opr("Opaque", inputs=["x"], kernel=np.cbrt, **same)
@@ -159,8 +160,8 @@ def test_a_gradient_that_cannot_be_computed_raises(lib, gradients):
         gradients(lib.once, X, order=2)
     with pytest.raises(rt.GradError, match=r"small: the gradient of x has shape \(\)"):
         gradients(lib.small, X)
-    with pytest.raises(rt.GradError, match="complex"):
-        gradients(lambda x: ops.abs(x * 1j), X)
+    with pytest.raises(rt.GradError, match="for_reals: .*complex_grad=True"):
+        gradients(lambda x: ops.abs(lib.for_reals(x * 1j)), X)
 
 
 def test_a_missing_formula_is_no_error_until_it_is_needed(lib):

@@ -85,3 +85,57 @@ def test_an_unknown_name_or_version_is_refused(x):
     assert not hasattr(x.__array_namespace__(api_version="2023.12"), "_getitem")
     with pytest.raises(ValueError, match="api_version"):
         x.__array_namespace__(api_version="2020.10")
+
+
+def test_limits_are_python_numbers_in_a_portable_kernel(build_package):
+    lib = build_package("""
+def nudge(x, n, *, xp):
+    info = xp.finfo(x)
+    assert {type(v) for v in (info.eps, info.max, info.min, info.smallest_normal)} == {float}
+    assert (info.bits, info.dtype, xp.iinfo(n).max) == (32, x.dtype, 127)
+    return x * (1 + xp.finfo(xp.float64).eps) + info.eps
+
+decl_opr("Nudge", inputs=["x", "n"], kernel=nudge)
+""")
+    x, n = np.ones(2, "float32"), np.ones(2, "int8")
+    for found in lib.nudge(x, n), lib.nudge(rt.Tensor(x, True), n).numpy(), rt.jit(lib.nudge)(x, n):
+        np.testing.assert_array_equal(found, x + 2.0**-23, strict=True)
+
+
+def test_dlpack_takes_the_standards_arguments():
+    x = rt.Tensor(np.ones(2))
+    names = list(inspect.signature(x.__dlpack__).parameters)
+    assert names == ["stream", "max_version", "dl_device", "copy"]
+    for options in ({}, {"stream": None}, {"max_version": (0, 8), "copy": True}):
+        assert torch.from_dlpack(x.__dlpack__(**options)).tolist() == [1, 1]
+    with pytest.raises(rt.ParamError, match="no streams"):
+        x.__dlpack__(stream=1)
+    with pytest.raises(BufferError, match="max_version"):
+        x.__dlpack__(copy=False)
+
+
+def test_the_limits_and_devices_have_the_standards_types(x):
+    xp = x.__array_namespace__()
+    assert xp.__array_namespace_info__().devices() == (x.device,)
+    for name in ("float32", "float64", "complex64", "complex128"):
+        found = xp.finfo(getattr(xp, name))
+        expected = array_api_strict.finfo(getattr(array_api_strict, name))
+        for limit in ("bits", "eps", "max", "min", "smallest_normal"):
+            got, wanted = getattr(found, limit), getattr(expected, limit)
+            assert (got, type(got)) == (wanted, type(wanted))
+
+
+def test_asarray_stacks_nested_arrays_and_keeps_their_gradient():
+    a = rt.Tensor(2.0, requires_grad=True)
+    xp = a.__array_namespace__()
+    y = xp.asarray([[a, 1], (np.float32(3), a * a)])
+    assert y.numpy().tolist() == [[2, 1], [3, 4]]
+    assert rt.grad(ops.sum(y * np.array([[1, 10], [100, 1000]])), [a])[0].item() == 4001
+    assert xp.asarray([xp.asarray(1.5), 2], dtype=xp.int8).numpy().tolist() == [1, 2]
+    assert rt.jit(lambda v: ops.asarray([v, 2 * v]))(np.ones(1)).tolist() == [[1], [2]]
+    t = torch.ones((), requires_grad=True)
+    assert torch.autograd.grad(ops.asarray([t, 3 * t]).sum(), t)[0] == 4
+    with pytest.raises(ValueError, match="needs a copy"):
+        xp.asarray([a], copy=False)
+    with pytest.raises(rt.ShapeError):
+        xp.asarray([a, [a, a]])

@@ -5,11 +5,13 @@ format a new folder.
 """
 
 import importlib
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.signal
 
 from opdsl import runtime as rt
 from opdsl.dsl import registry_json
@@ -17,6 +19,7 @@ from opdsl.dsl.diff import compare
 from opdsl.dsl.loader import load
 
 FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_2 = FORMAT_1.with_name("format-2")
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +31,28 @@ def stored():
         sys.path.remove(str(FORMAT_1 / "built"))
 
 
-def test_a_stored_registry_means_what_its_specs_still_mean():
-    registry = registry_json.loads((FORMAT_1 / "built/registry.json").read_text("utf-8"))
-    assert len(registry.ops) == 9
-    assert compare(registry, load([FORMAT_1 / "opdefs"], package="stored_1").registry) == []
+@pytest.mark.parametrize(("version", "count"), [(1, 9), (2, 3)])
+def test_a_stored_registry_means_what_its_specs_still_mean(version, count):
+    folder = FORMAT_1.with_name(f"format-{version}")
+    registry = registry_json.loads((folder / "built/registry.json").read_text("utf-8"))
+    assert len(registry.ops) == count
+    assert compare(registry, load([folder / "opdefs"], package=f"stored_{version}").registry) == []
+
+
+def test_a_stored_package_with_a_native_kernel_runs(tmp_path, monkeypatch):
+    shutil.copytree(FORMAT_2 / "built", tmp_path / "built")  # it compiles itself at first use
+    monkeypatch.syspath_prepend(tmp_path / "built")
+    stored = importlib.import_module("stored_2")
+    x = np.array([1.0, 4.0, -2.0])
+    filtered = scipy.signal.lfilter([1], [1, -0.5], x)
+    np.testing.assert_allclose(stored.spectrum(x), np.fft.rfft(filtered))
+    np.testing.assert_allclose(rt.jvp(stored.filters.running, [2 * x], [x])[1], filtered)
+    z = rt.Tensor(1 + 1j, requires_grad=True)
+    assert rt.grad(stored.cube(z), z, dout=1).item() == -6j
+    torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
+    np.testing.assert_allclose(stored.filters.running(torch.tensor(x)), filtered)
+    with jax.enable_x64():
+        np.testing.assert_allclose(jax.jit(stored.filters.running)(x), filtered)
 
 
 def test_a_stored_package_runs(stored):
@@ -55,3 +76,19 @@ def test_a_stored_package_in_the_dialect_runs(stored):
     assert stored.fold(x, param=stored.params.Fold("sum"), dtype="int8").tolist() == [[5]]
     assert stored.largest(x) == 4
     assert stored.virtual_dep([stored.assert_equal(x, x, maxerr=0), 1]).tolist() == [[1, 4]]
+
+
+@pytest.mark.parametrize(
+    ("folder", "target"), [("format-1", "opdsl.call"), ("format-2", "stored_1.scale")]
+)
+def test_a_stored_torch_program_runs_with_gradients(stored, folder, target):
+    torch = pytest.importorskip("torch")
+    rt.register_with_torch(stored)
+    program = torch.export.load(FORMAT_1.with_name(folder) / "program.pt2")
+    assert f"torch.ops.{target}.default" in program.graph_module.code
+    x = torch.linspace(-1, 2, 12).reshape(4, 3).requires_grad_()
+    found = program.module()(x)
+    expected = (-3 * x.tanh()).amax(-1).sum(), 3 * x, torch.tensor(2, dtype=torch.int8)
+    torch.testing.assert_close(found, expected)
+    gradients = (torch.autograd.grad(y[0] + y[1].sum(), x) for y in (found, expected))
+    torch.testing.assert_close(*gradients)

@@ -1,15 +1,14 @@
 """The step ``fuse``: run connected element-wise operators in one pass over memory.
 
-`grouping` finds the regions and `region` runs one. It has two engines, `native` and `blocked`,
-which both follow a `tape`. `loops` writes the C, and `toolchain` builds and caches it.
+`grouping` finds the regions and `region` runs one. It has two engines, `in_c` and `blocked`,
+which both follow a `recipe`. `loops` writes the C, and `toolchain` builds and caches it.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from ...graph import GraphNode
-from ...node import Node, Value
+from ...dataflow.node import Node, Value
 from ..program import FUSED, Program, derive, operands_of, results
 from .elementwise import Expander
 from .grouping import schedule
@@ -29,7 +28,7 @@ def fuse(program: Program, *, c: bool | None = None, threads: int | None = None)
     for node in program.nodes:
         leaving.update(v for v in operands_of(node) if group_of.get(v.node) != group_of[node])
 
-    nodes: list[GraphNode] = []
+    nodes: list[Node] = []
     renamed: dict[Any, Any] = {}
     for group in groups:
         node, outputs = group[0], results(group[0])

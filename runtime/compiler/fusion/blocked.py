@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...eager import NDArray
-from ..plan import aligned
+from ...core.dtypes import NDArray
+from ...core.ndarrays import aligned
 from ..program import Program, operands_of
 from .elementwise import primitive_of
-from .tape import Tape, operators_of
+from .recipe import Recipe
 
 # Up to this many elements, whole arrays stay in the cache anyway.
 SMALL = 1 << 15
@@ -20,15 +20,15 @@ _BLOCK_BYTES = 1 << 18
 
 class Blocked:
     def __init__(self, program: Program) -> None:
-        self._tape = tape = Tape(program, [[node] for node in operators_of(program)], in_place=True)
-        self._length = _BLOCK_BYTES // max(value.type.dtype.itemsize for value in tape.blocks)
+        self._recipe = recipe = Recipe(program, [[node] for node in program.calls], in_place=True)
+        self._length = _BLOCK_BYTES // max(value.type.dtype.itemsize for value in recipe.blocks)
         self._calls = [
             (
                 _writer(primitive_of(node)),
-                [tape.blocks[v] for v in operands_of(node)],
-                tape.blocks[r],
+                [recipe.blocks[v] for v in operands_of(node)],
+                recipe.blocks[r],
             )
-            for (node,), _, (r,) in tape.steps
+            for (node,), _, (r,) in recipe.steps
         ]
 
     def run(self, operands: Sequence[NDArray], outputs: Sequence[NDArray]) -> int:
@@ -36,10 +36,10 @@ class Blocked:
         shape, flags = outputs[0].shape, [0]
         arrays = [
             array.reshape(()) if array.size == 1 else np.broadcast_to(array, shape)
-            for array in (*operands, *self._tape.constants)
+            for array in (*operands, *self._recipe.constants)
         ]
         scratch = [
-            aligned(self._length * dtype.itemsize).view(dtype) for dtype in self._tape.scratch
+            aligned(self._length * dtype.itemsize).view(dtype) for dtype in self._recipe.scratch
         ]
         with np.errstate(all="call", call=lambda _, flag: flags.append(flags.pop() | flag)):
             for key in _blocks(shape, self._length):

@@ -1,4 +1,4 @@
-/* Runs a tape of loops over arrays, block by block, so that intermediate values stay in cache. */
+/* Runs a recipe of loops over arrays, block by block, so that intermediate values stay in cache. */
 #include <fenv.h>
 #include <pthread.h>
 #include <stddef.h>
@@ -39,14 +39,16 @@ enum { SINGLE, FLAT, GATHERED }; /* how an array's blocks are found */
 typedef int Loop(void *context, char *const *data, const ptrdiff_t *count,
                  const ptrdiff_t *strides, void *aux);
 
-/* Made by native.py. After a flag for each array come the steps. A step's `arguments` are the
+/* Made by in_c.py. After a flag for each array come the steps. A step's `arguments` are the
    block of each, and then the stride of each. */
-typedef struct { ptrdiff_t arrays, scratch, steps, operators, threads, by_rows, is_scalar[]; } Tape;
+typedef struct {
+    ptrdiff_t arrays, scratch, steps, operators, threads, by_rows, is_scalar[];
+} Recipe;
 typedef struct { Loop *loop; void *context, *aux; ptrdiff_t count, arguments[]; } Step;
 
 /* One thread's part: the elements from `start` to `stop` of the result, in row-major order. */
 typedef struct {
-    const Tape *tape;
+    const Recipe *recipe;
     const Buffer *arrays;
     ptrdiff_t start, stop;
     int status, is_thread;
@@ -123,10 +125,10 @@ static char *gather(const Buffer *array, const Buffer *result, const ptrdiff_t *
 }
 
 /* Run each step on one block, and give the floating-point errors or FAILED. */
-static int run_steps(const Tape *tape, char *const *data, ptrdiff_t count) {
-    const Step *step = (const Step *)(tape->is_scalar + tape->arrays);
+static int run_steps(const Recipe *recipe, char *const *data, ptrdiff_t count) {
+    const Step *step = (const Step *)(recipe->is_scalar + recipe->arrays);
     int raised = 0;
-    for (ptrdiff_t left = tape->steps; left--;) {
+    for (ptrdiff_t left = recipe->steps; left--;) {
         char *pointers[MOST_ARGUMENTS];
         const ptrdiff_t *strides = step->arguments + step->count;
         for (ptrdiff_t i = 0; i < step->count; i++) pointers[i] = data[step->arguments[i]];
@@ -140,9 +142,9 @@ static int run_steps(const Tape *tape, char *const *data, ptrdiff_t count) {
 
 static void *run_part(void *argument) {
     Part *part = argument;
-    const Tape *tape = part->tape;
-    const Buffer *arrays = part->arrays, *result = &arrays[tape->arrays - 1];
-    const ptrdiff_t blocks = tape->arrays + tape->scratch;
+    const Recipe *recipe = part->recipe;
+    const Buffer *arrays = part->arrays, *result = &arrays[recipe->arrays - 1];
+    const ptrdiff_t blocks = recipe->arrays + recipe->scratch;
     const ptrdiff_t room = (least(part->stop - part->start, BLOCK) * 8 / LINE + 2) * LINE;
     char **data = malloc(blocks * (sizeof *data + 1 + room) + LINE);
     if (!data) {
@@ -154,11 +156,11 @@ static void *run_part(void *argument) {
     for (ptrdiff_t i = 0; i < blocks; i++) data[i] = memory + i * room;
 
     int by_rows = 0, last = result->ndim - 1;
-    for (ptrdiff_t i = 0; i < tape->arrays; i++) {
-        int single = tape->is_scalar[i] && arrays[i].bytes == arrays[i].itemsize;
+    for (ptrdiff_t i = 0; i < recipe->arrays; i++) {
+        int single = recipe->is_scalar[i] && arrays[i].bytes == arrays[i].itemsize;
         kinds[i] = single ? SINGLE : is_flat(&arrays[i], result) ? FLAT : GATHERED;
         if (single) memcpy(data[i], arrays[i].data, arrays[i].itemsize);
-        by_rows |= tape->by_rows && kinds[i] == GATHERED;
+        by_rows |= recipe->by_rows && kinds[i] == GATHERED;
     }
     ptrdiff_t index[MOST_DIMENSIONS];
     memset(index, 0, result->ndim * sizeof *index);
@@ -169,25 +171,25 @@ static void *run_part(void *argument) {
         const uintptr_t end = (uintptr_t)result->data + (start + BLOCK) * result->itemsize;
         count = least(BLOCK - (int)(end % LINE) / (int)result->itemsize, part->stop - start);
         if (by_rows) count = least(count, result->shape[last] - index[last]);
-        for (ptrdiff_t i = 0; i < tape->arrays; i++) {
-            const ptrdiff_t needed = tape->is_scalar[i] ? 1 : count;
+        for (ptrdiff_t i = 0; i < recipe->arrays; i++) {
+            const ptrdiff_t needed = recipe->is_scalar[i] ? 1 : count;
             if (kinds[i] == FLAT) data[i] = arrays[i].data + start * arrays[i].itemsize;
             if (kinds[i] == GATHERED)
                 data[i] = gather(&arrays[i], result, index, needed, memory + i * room);
         }
-        part->status |= run_steps(tape, data, count);
+        part->status |= run_steps(recipe, data, count);
         advance(index, result, count);
     }
     free(data);
     return NULL;
 }
 
-static int run_parts(const Tape *tape, const Buffer *arrays, ptrdiff_t size) {
-    const ptrdiff_t wanted = least(size * tape->operators / WORK_FOR_THREAD, size / BLOCK);
-    const ptrdiff_t count = wanted ? least(least(tape->threads, MOST_THREADS), wanted) : 1;
+static int run_parts(const Recipe *recipe, const Buffer *arrays, ptrdiff_t size) {
+    const ptrdiff_t wanted = least(size * recipe->operators / WORK_FOR_THREAD, size / BLOCK);
+    const ptrdiff_t count = wanted ? least(least(recipe->threads, MOST_THREADS), wanted) : 1;
     Part parts[MOST_THREADS];
     for (ptrdiff_t i = 0; i < count; i++) {
-        parts[i] = (Part){tape, arrays, .start = size * i / count, .stop = size * (i + 1) / count};
+        parts[i] = (Part){recipe, arrays, .start = size * i / count, .stop = size * (i + 1) / count};
         if (i) parts[i].is_thread = !pthread_create(&parts[i].thread, NULL, run_part, &parts[i]);
     }
     int status = 0;
@@ -201,17 +203,17 @@ static int run_parts(const Tape *tape, const Buffer *arrays, ptrdiff_t size) {
 
 /* The last arrays of the tuple are the results: not empty, row-major, and of one shape, to which
    the others broadcast. Called with the GIL held. */
-int run(const Tape *tape, void *tuple) {
-    Buffer *arrays = malloc(tape->arrays * sizeof *arrays);
+int run(const Recipe *recipe, void *tuple) {
+    Buffer *arrays = malloc(recipe->arrays * sizeof *arrays);
     ptrdiff_t held = 0;
     int status = FAILED;
-    while (arrays && held < tape->arrays &&
+    while (arrays && held < recipe->arrays &&
            !PyObject_GetBuffer(PyTuple_GetItem(tuple, held), &arrays[held], WITH_STRIDES))
         held++;
-    if (held == tape->arrays) {
+    if (held == recipe->arrays) {
         ptrdiff_t size = arrays[held - 1].bytes / arrays[held - 1].itemsize;
-        void *state = size * tape->operators >= WORK_TO_RELEASE ? PyEval_SaveThread() : NULL;
-        status = run_parts(tape, arrays, size);
+        void *state = size * recipe->operators >= WORK_TO_RELEASE ? PyEval_SaveThread() : NULL;
+        status = run_parts(recipe, arrays, size);
         if (state) PyEval_RestoreThread(state);
     }
     while (held--) PyBuffer_Release(&arrays[held]);

@@ -8,28 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from ...fields import static_key
-from ...graph import BACKEND, CONSTANT, Graph, GraphNode
-from ...node import Node, Value
-from ...shapes import is_static
-from ...state import changed
-from ..calls import builtin_name, has_plain_fields, kernel_of, ufunc_of
+from ...arrays.graph import CONSTANT, GraphBuilder, trace_kernel
+from ...core.fields import static_key
+from ...core.shapes import is_static
+from ...dataflow.node import Node, Value
 from ..capture import capture
-from ..program import Program, operands_of, types_of
+from ..program import Program, has_constant_fields, operands_of
 
-# From this many elements on, the work outweighs the calls.
+# From this many elements on, arithmetic takes longer than the overhead of NumPy's calls.
 LARGE = 1 << 12
 
 
 def primitive_of(node: Node) -> Callable[..., Any] | None:
     """A ufunc, `np.where` or `np.astype`, if that is all that the node does."""
-    if (ufunc := ufunc_of(node)) is not None:
+    if (ufunc := node.call.ufunc) is not None:
         return ufunc
-    if builtin_name(node) == "astype" and node.fields["device"] is None:
+    if node.op.traits.casts(node.call):
         dtypes = [operands_of(node)[0].type.dtype, node.types[0].dtype]
         return np.astype if all(dtype.kind in "biuf" for dtype in dtypes) else None
-    if node.op.elementwise and kernel_of(node) is np.where and not node.fields:
-        given = [type and type.dtype for type in (*types_of(node), *node.types)]
+    if node.op.elementwise and node.call.pure_function is np.where and not node.fields:
+        given = [type and type.dtype for type in (*node.operand_types, *node.types)]
         return np.where if given == [np.dtype(bool), *[node.types[0].dtype] * 3] else None
     return None
 
@@ -44,7 +42,7 @@ class Expander:
         return primitive_of(node) is not None or self._inside(node) is not None
 
     def pays_alone(self, node: Node) -> bool:
-        """Whether a node with no neighbour to join has enough inside to be a region."""
+        """Whether one node is worth fusing alone: its kernel makes several calls on much data."""
         inside = None if primitive_of(node) else self._inside(node)
         if inside is None or len(inside.op_names) < 2:
             return False
@@ -54,7 +52,7 @@ class Expander:
     def expand(self, program: Program) -> Program:
         """The same program in primitives alone."""
 
-        def rule(node: GraphNode) -> list[Value] | None:
+        def rule(node: Node) -> list[Value] | None:
             inside = None if primitive_of(node) else self._inside(node)
             return None if inside is None else inside.applied(operands_of(node))
 
@@ -62,32 +60,30 @@ class Expander:
 
     def _inside(self, node: Node) -> Program | None:
         op = node.op
-        if not (op.elementwise and len(node.types) == 1 and has_plain_fields(node)):
+        if not (op.elementwise and len(node.types) == 1 and has_constant_fields(node)):
             return None
-        key = (op.implementation, *types_of(node), static_key(node.fields))
+        key = (op.implementation, *node.operand_types, static_key(node.fields))
         if key not in self._insides:
-            self._insides[key] = None  # which is also the answer for a kernel that calls itself
+            self._insides[key] = None  # stops a kernel that calls itself from recursing
             self._insides[key] = self._trace(node)
         return self._insides[key]
 
     def _trace(self, node: Node) -> Program | None:
-        kernel = kernel_of(node)
+        kernel = node.call.pure_function
         if kernel is None or kernel is not node.op.implementation.portable:
             return None
-        graph = Graph()
+        graph = GraphBuilder()
         graph._effects = []
-        operands = [type and graph.input(str(i), *type) for i, type in enumerate(types_of(node))]
         try:
-            with changed(tracing=graph):
-                (result,) = BACKEND.inline(node.op, operands, node.fields)
-        except Exception:  # it needs real arrays, and gets them when it runs on its own
+            (result,) = trace_kernel(node.call, graph)
+        except Exception:  # it cannot be traced, so it runs unfused on real arrays
             return None
         inside = capture(graph, list(graph._inputs.values()), [result._value], graph._effects)
         fusible = inside.op_names and all(map(self._stands_for_numpy, inside.nodes))
         return self.expand(inside) if fusible else None
 
     def _stands_for_numpy(self, inner: Node) -> bool:
-        """Unfused, the kernel would call NumPy, whatever is registered for an operator."""
+        """Whether it computes what the unfused kernel would, which calls NumPy directly."""
         if inner.op is CONSTANT:
             return not inner.types[0].shape
-        return builtin_name(inner) is not None and self.can_fuse(inner)
+        return inner.op.stock and self.can_fuse(inner)

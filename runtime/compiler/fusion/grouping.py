@@ -7,11 +7,10 @@ of one stage form a region, and running stage after stage respects every depende
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ...graph import CONSTANT, INPUT, GraphNode
-from ...node import Node
-from ..calls import is_view
+from ...arrays.graph import CONSTANT, INPUT
+from ...dataflow.node import Node
 from ..plan import bytes_of
 from ..program import Program, operands_of
 from .elementwise import Expander
@@ -21,36 +20,34 @@ _WINDOW_BYTES = 1 << 22
 _WINDOW_NODES = 4096
 
 
-def schedule(program: Program, expander: Expander) -> list[list[GraphNode]]:
+def schedule(program: Program, expander: Expander) -> list[list[Node]]:
     """The nodes in groups. A group of several is a region."""
-    operators = [node for node in program.nodes if node.op is not CONSTANT]
-    outputs = {value.node for value in program.outputs}
-    grouper = _Grouper(operators, set(filter(expander.can_fuse, operators)), outputs)
+    grouper = _Grouper(program, expander)
     groups = [[node] for node in program.nodes if node.op is CONSTANT]
     return groups + [group for window in grouper.windows() for group in grouper.groups(window)]
 
 
 class _Grouper:
-    def __init__(self, nodes: Sequence[GraphNode], fusible: set[Node], outputs: set[Node]) -> None:
-        self._nodes = nodes
-        self._fusible = fusible
-        self._outputs = outputs
+    def __init__(self, program: Program, expander: Expander) -> None:
+        self._nodes = program.calls
+        self._fusible = set(filter(expander.can_fuse, self._nodes))
+        self._outputs = {value.node for value in program.outputs}
         self._sources: dict[Node, list[Node]] = {}
         self._users: defaultdict[Node, list[Node]] = defaultdict(list)
-        for node in nodes:
+        for node in self._nodes:
             sources = dict.fromkeys([value.node for value in operands_of(node)])
             self._sources[node] = [s for s in sources if s.op is not CONSTANT and s.op is not INPUT]
             for source in self._sources[node]:
                 self._users[source].append(node)
 
-    def windows(self) -> Iterator[list[GraphNode]]:
-        """Cut the nodes up. A side effect stands alone, so that nothing moves past it."""
-        window: list[GraphNode] = []
+    def windows(self) -> Iterator[list[Node]]:
+        """Split the nodes into runs. A side effect stands alone, so that nothing moves past it."""
+        window: list[Node] = []
         held = 0
         for node in self._nodes:
             if node not in self._fusible:
                 types = [s.types[0] for s in self._sources[node] if s in self._fusible]
-                held += sum(map(bytes_of, types if is_view(node) else [*types, *node.types]))
+                held += sum(map(bytes_of, types if node.call.aliases else [*types, *node.types]))
             if node.op.side_effect or held > _WINDOW_BYTES or len(window) == _WINDOW_NODES:
                 yield from (window, [node])
                 window, held = [], 0
@@ -58,7 +55,7 @@ class _Grouper:
                 window.append(node)
         yield window
 
-    def groups(self, window: list[GraphNode]) -> list[list[GraphNode]]:
+    def groups(self, window: list[Node]) -> list[list[Node]]:
         stages = self._stages(window)
         parents: dict[Node, Node] = {node: node for node in window}  # one tree for each group
 
@@ -71,13 +68,13 @@ class _Grouper:
             for source in self._sources[node]:
                 if stages.get(source) == stages[node]:
                     parents[root(node)] = root(source)
-        groups: dict[Node, list[GraphNode]] = {}
+        groups: dict[Node, list[Node]] = {}
         for node in window:
             groups.setdefault(root(node), []).append(node)
         return sorted(groups.values(), key=lambda group: stages[group[0]])
 
-    def _stages(self, window: list[GraphNode]) -> dict[Node, int]:
-        """As early as can be, unless a node can join its users and keep no more values alive."""
+    def _stages(self, window: list[Node]) -> dict[Node, int]:
+        """Each node's earliest stage, or its users' if it can join them at no cost in memory."""
         stages: dict[Node, int] = {}
         for node in window:
             inside = [source for source in self._sources[node] if source in stages]

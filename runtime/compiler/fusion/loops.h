@@ -3,12 +3,21 @@
 
 /* The signature of NumPy's own loops, so that the driver can call both kinds alike. */
 #define LOOP(name) \
-    int name(void *context, char *const *p, const ptrdiff_t *n, const ptrdiff_t *strides, void *aux)
+    int name(__attribute__((unused)) void *context, char *const *p, const ptrdiff_t *n, \
+             __attribute__((unused)) const ptrdiff_t *strides, __attribute__((unused)) void *aux)
 
-/* A result never overlaps an operand. */
+/* A result never overlaps an operand. The bits of a value are added to `kept` to make the compiler
+   compute it for every element, and so raise its floating-point errors. */
 #define EACH(i, n) \
     const ptrdiff_t count = n[0]; \
-    _Pragma("omp simd") for (ptrdiff_t i = 0; i < count; i++)
+    unsigned kept_float = 0; \
+    unsigned long long kept_double = 0; \
+    _Pragma("omp simd reduction(|: kept_float, kept_double)") for (ptrdiff_t i = 0; i < count; i++)
+#define KEEP(type, x) kept_##type |= (union { type value; __typeof__(kept_##type) bits; }){x}.bits
+#define FINISH \
+    volatile unsigned long long kept = kept_float | kept_double; \
+    (void)kept; \
+    return 0
 
 #if defined(__FMA__) || defined(__FP_FAST_FMAF)
 #define MULTIPLY_ADD(a, b, c) __builtin_fmaf(a, b, c)

@@ -1,4 +1,4 @@
-"""C for runs of arithmetic. It is made of the fixed text here and of numbers, and nothing else."""
+"""C loops for chains of arithmetic. No text of the user's reaches the source."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...node import Node, Value
+from ...dataflow.node import Node, Value
 from ..program import data_of, operands_of
 from .elementwise import primitive_of
-from .tape import Step
+from .recipe import Step
 from .toolchain import source_of
 
 C_TYPES = {np.dtype("float32"): "float", np.dtype("float64"): "double", np.dtype("bool"): "_Bool"}
@@ -57,7 +57,7 @@ def expression_of(node: Node) -> str | None:
 
 
 def only_expression_of(node: Node) -> str | None:
-    """The C for a node that is never given to a loop of NumPy's: there is none, or it is slow."""
+    """The C for a node that always runs in C, since NumPy's loop for it is missing or slow."""
     primitive, operands = primitive_of(node), operands_of(node)
     if primitive is np.where or primitive is np.astype:
         return "{0} ? {1} : {2}" if primitive is np.where else "{0}"
@@ -68,6 +68,11 @@ def only_expression_of(node: Node) -> str | None:
     if primitive is np.power and (exponent := data_of(operands[1])) is not None:
         return _POWERS.get(exponent.item()) if exponent.size == 1 else None
     return None
+
+
+def _may_skip(node: Node) -> bool:
+    """Whether the compiler may find the result without computing each operand, as NumPy does."""
+    return primitive_of(node) in (np.where, np.copysign) or node.types[0].dtype == bool
 
 
 def body_of(step: Step, scalars: Collection[Value]) -> str:
@@ -82,14 +87,17 @@ def body_of(step: Step, scalars: Collection[Value]) -> str:
             before.append(f"{type} v{index} = *p{index};")
         elif value in names:
             inside.append(f"{type} v{index} = p{index}[i];")
+    skippable = {value for node in step.nodes if _may_skip(node) for value in operands_of(node)}
     for node in step.nodes:
         type, template = C_TYPES[node.types[0].dtype], expression_of(node)
         assert template is not None
         text = template.format(*[names[v] for v in operands_of(node)], f="f" * (type == "float"))
         names[Value(node, 0)] = name = f"v{len(names)}"
         inside.append(f"{type} {name} = {text};")
+        if type != "_Bool" and Value(node, 0) in skippable:
+            inside.append(f"KEEP({type}, {name});")
     inside += [f"p{i}[i] = {names[v]};" for i, v in enumerate(step.results, len(step.operands))]
-    loop = ["EACH(i, n) {", *[f"    {line}" for line in inside], "}", "return 0;"]
+    loop = ["EACH(i, n) {", *[f"    {line}" for line in inside], "}", "FINISH;"]
     return "".join(f"    {line}\n" for line in before + loop)
 
 

@@ -10,19 +10,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...eager import NDArray
-from ...node import Value
-from ...shapes import is_static
+from ....common.locks import cached_property
+from ...core.dtypes import NDArray
+from ...core.shapes import is_static, wide_dimensions
+from ...dataflow.node import Value
 from ..executable import Executable
-from ..layout import spread
 from ..program import Program, operands_of
+from ..rewrites import distinct_part
 from .blocked import SMALL, Blocked
-from .elementwise import LARGE, Expander
-from .native import LONG_ROW, Native
+from .elementwise import LARGE, Expander, primitive_of
+from .in_c import LONG_ROW, InC
 from .settings import Settings
 from .toolchain import Unavailable
 
-_Engine: TypeAlias = Native | Blocked
+_Engine: TypeAlias = InC | Blocked
 _Shape: TypeAlias = tuple[int, ...]
 
 _FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
@@ -39,14 +40,21 @@ class Region:
         static = all(is_static(value.type.shape) for value in program.inputs)
         self._shape: _Shape | None = shape if static else None
         self._dtypes = [value.type.dtype for value in program.outputs]
-        self._wide = [i for i, value in enumerate(program.inputs) if spread(value.type.shape) > 1]
-        self._natives: dict[tuple[bool, bool], Native | str] = {}
+        self._wide = [
+            i for i, value in enumerate(program.inputs) if wide_dimensions(value.type.shape) > 1
+        ]
+        self._in_c: dict[tuple[bool, bool], InC | str] = {}
 
-    def run(self, operands: Sequence[NDArray], buffers: Sequence[Any]) -> Sequence[NDArray]:
+    def run(
+        self, operands: Sequence[NDArray], buffers: Sequence[NDArray | None]
+    ) -> Sequence[NDArray]:
         """The results. They may be in `buffers`, which holds an array or None for each."""
         shape = self._common_shape(operands) if self._shape is None else self._shape
         if shape is None:
             return self._plain.run(*operands)
+        for index in self._exponents:
+            if _repeats_a_half(operands[index], shape):
+                return self._plain.run(*operands)
         for index in self._wide:
             if not (operands[index].flags.c_contiguous or _is_row_major(operands[index])):
                 return self._run_transposed(shape, operands) or self._plain.run(*operands)
@@ -55,25 +63,33 @@ class Region:
 
     def describe(self) -> str:
         """How it runs."""
-        native = self._native(*_extent((LARGE, 1) if self._shape is None else self._shape))
-        if isinstance(native, str):
-            return f"blocked NumPy, since {native}"
-        count = native.generated_loops
+        engine = self._c_engine(*_extent((LARGE, 1) if self._shape is None else self._shape))
+        if isinstance(engine, str):
+            return f"blocked NumPy, since {engine}"
+        count = engine.generated_loops
         return f"C, with {count} generated loop{'s' * (count != 1)}"
 
     def _run_transposed(self, shape: _Shape, operands: Sequence[NDArray]) -> list[NDArray]:
         """NumPy lays a result out like its operands, and the order of a later sum follows that."""
         others = {a.shape for a in operands if a.shape != shape or not a.flags.f_contiguous}
-        if sum(map(spread, others)) > 1:
+        if sum(map(wide_dimensions, others)) > 1:
             return []
         flipped = [array[(None,) * (len(shape) - array.ndim)].T for array in operands]
         engine, buffers = self._engine(math.prod(shape), 1), [None] * len(self._dtypes)
         return [output.T for output in self._run_on(engine, shape[::-1], flipped, buffers)]
 
     def _run_on(
-        self, engine: _Engine | None, shape: _Shape, operands: Sequence[Any], buffers: Sequence[Any]
+        self,
+        engine: _Engine | None,
+        shape: _Shape,
+        operands: Sequence[NDArray],
+        buffers: Sequence[Any],
     ) -> list[NDArray]:
-        """The results, or none. An engine cannot tell which node to blame, so a rerun does that."""
+        """The results, or none if there is no engine.
+
+        An engine cannot tell which node an error or a warning comes from, so the nodes are run
+        again, one by one, to report it. The results of that rerun are never used.
+        """
         if engine is None:
             return []
         outputs = [
@@ -82,28 +98,29 @@ class Region:
         ]
         try:
             flags = engine.run(operands, outputs)
-        except Exception:
-            return []
+        except Exception:  # a ufunc may raise any type of error for its data
+            self._plain.run(*operands)
+            raise  # no node fails on its own, so the fault is the engine's
         if flags and any(flags & _FLAGS[k] and mode != "ignore" for k, mode in np.geterr().items()):
             self._plain.run(*operands)
         return outputs
 
     def _engine(self, size: int, row: int) -> _Engine | None:
-        native = self._native(size, row) if size else ""
-        if not isinstance(native, str):
-            return native
+        engine = self._c_engine(size, row) if size else ""
+        if not isinstance(engine, str):
+            return engine
         return self._blocked if size > SMALL else None
 
-    def _native(self, size: int, row: int) -> Native | str:
+    def _c_engine(self, size: int, row: int) -> InC | str:
         """The engine, or why there is none."""
         key = large, by_rows = size >= LARGE, row >= LONG_ROW
-        if key not in self._natives:
+        if key not in self._in_c:
             try:
-                native = Native(self._expanded, self._settings, generate_all=large, by_rows=by_rows)
-                self._natives[key] = native
+                engine = InC(self._expanded, self._settings, generate_all=large, by_rows=by_rows)
+                self._in_c[key] = engine
             except Unavailable as reason:
-                self._natives[key] = str(reason)
-        return self._natives[key]
+                self._in_c[key] = str(reason)
+        return self._in_c[key]
 
     def _common_shape(self, operands: Sequence[NDArray]) -> _Shape | None:
         """The shape of all results; None if an unknown size makes them differ, or is wrong."""
@@ -113,12 +130,12 @@ class Region:
             return None
         return shapes.pop() if len(shapes) == 1 else None
 
-    @functools.cached_property
+    @cached_property
     def _fixed_engine(self) -> _Engine | None:
         assert self._shape is not None
         return self._engine(*_extent(self._shape))
 
-    @functools.cached_property
+    @cached_property
     def _reaches(self) -> list[list[int]]:
         """For each result, the inputs that it depends on."""
         inputs = self.program.inputs
@@ -129,15 +146,23 @@ class Region:
         distinct = {masks[value] for value in self.program.outputs}
         return [[index for index in range(len(inputs)) if mask >> index & 1] for mask in distinct]
 
-    @functools.cached_property
+    @cached_property
+    def _exponents(self) -> list[int]:
+        """The inputs that are arrays of exponents."""
+        program = self._expanded
+        powers = [node for node in program.calls if primitive_of(node) is np.power]
+        exponents = {operands_of(node)[1] for node in powers}
+        return [i for i, v in enumerate(program.inputs) if v in exponents and v.type.shape]
+
+    @cached_property
     def _expanded(self) -> Program:
         return self._expander.expand(self.program)
 
-    @functools.cached_property
+    @cached_property
     def _blocked(self) -> Blocked:
         return Blocked(self._expanded)
 
-    @functools.cached_property
+    @cached_property
     def _plain(self) -> Executable:
         # Unplanned, or each region would hold on to memory of its own.
         return Executable(self.program)
@@ -149,6 +174,15 @@ _broadcast = functools.lru_cache(256)(np.broadcast_shapes)
 def _extent(shape: _Shape) -> tuple[int, int]:
     """The number of elements in all, and in a row."""
     return math.prod(shape), shape[-1] if shape else 1
+
+
+def _repeats_a_half(exponent: NDArray, shape: _Shape) -> bool:
+    """Whether NumPy's loop for `pow` may see 0.5 as a scalar, and so take a square root.
+
+    That differs at -inf and -0.0, and whether it happens depends on how the arrays are cut up.
+    """
+    distinct = distinct_part(exponent)
+    return distinct.size < max(math.prod(shape), 2) and bool((distinct == 0.5).any())
 
 
 def _is_row_major(array: NDArray) -> bool:

@@ -6,8 +6,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from ....common.caches import cache_home
+from ...core.fields import Field
 from ...errors import ParamError
-from ...fields import Field
 
 _SWITCH = {"0": False, "false": False, "no": False, "off": False}
 _SWITCH |= {"1": True, "true": True, "yes": True, "on": True}
@@ -28,11 +29,10 @@ class Settings(NamedTuple):
             if (c := _SWITCH.get(switch.lower())) is None:
                 raise ParamError("fuse", f"OPDSL_C must be 0 or 1, got {switch!r}")
         threads = Field("threads", int | None, min=1).convert("fuse", threads)
-        caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
         return cls(
             (os.environ.get("CC") or "cc") if c else None,
             threads or _count("OPDSL_THREADS", _cores()),
-            Path(os.environ.get("OPDSL_CACHE_DIR") or Path(caches, "opdsl"), "kernels"),
+            Path(os.environ.get("OPDSL_CACHE_DIR") or cache_home(), "kernels"),
             _count("OPDSL_CACHE_KB", 64 << 10) << 10,
         )
 

@@ -13,11 +13,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 import time
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 
+from ....common.locks import fork_safe_lock
 from .settings import Settings
 
 # Never -ffast-math: loading such a library flushes subnormals to zero in the whole process.
@@ -29,7 +30,7 @@ _TUNINGS = (("-march=native", "-mprefer-vector-width={bits}"), ("-mcpu=native",)
 _TIMEOUT_SECONDS = 120
 _DIGEST_BYTES = 32
 
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 class Unavailable(Exception):
@@ -63,7 +64,7 @@ def _load_once(source: str, settings: Settings, vector_bits: int) -> ctypes.PyDL
         tunings = [[flag.format(bits=vector_bits) for flag in tuning] for tuning in _TUNINGS]
         key = _key(source, command, tunings)
         # The library is loaded from a copy, so nothing that happens to the cache can reach it.
-        with tempfile.TemporaryDirectory(prefix="build-", dir=cache.folder) as folder:
+        with _build_folder(cache.folder) as folder:
             path = Path(folder, f"{key}.so")
             if (binary := cache.read(key)) is not None:
                 path.write_bytes(binary)
@@ -75,6 +76,16 @@ def _load_once(source: str, settings: Settings, vector_bits: int) -> ctypes.PyDL
             return library
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         return f"the C compiler failed ({error})"
+
+
+@contextlib.contextmanager
+def _build_folder(parent: Path | None) -> Iterator[str]:
+    """Not a `TemporaryDirectory`, which a forked child would remove as it exits."""
+    folder = tempfile.mkdtemp(prefix="build-", dir=parent)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _build(command: list[str], tunings: list[list[str]], source: str, target: Path) -> None:

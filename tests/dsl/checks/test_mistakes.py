@@ -39,6 +39,8 @@ VALID = {
         "dtypes": "{'x': ('float32', 'integral')}",
         "out_dtype": "['x']",
         "grad": "{'x': Doc('grad * w', 'Text.')}",
+        "jvp": "{'y': Doc('tangent_x * w', 'Text.')}",
+        "complex_grad": "True",
         "output_differentiability": "[True]",
         "variants": "['out']",
         "shape_only": "['w']",

@@ -152,3 +152,29 @@ def test_our_sentences_fit_an_indented_docstring(declare):
     for inplace in (False, True):
         lines = document.docstring(op, registry, inplace=inplace).splitlines()
         assert max(map(len, lines)) <= 88 - len('    """')
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [
+        ("jvp=Doc('2 * tangent_x', 'Twice.')", "result 2 * tangent_x Twice."),
+        ("returns=['a', 'b'], jvp={'a': 'tangent_x', 'b': None}", "a tangent_x b No tangent."),
+        ("returns=['a', 'b'], jvp='tangent_x, -tangent_x'", "a, b tangent_x, -tangent_x"),
+        ("returns=['a', 'b'], grad={'x': 'grad'}, jvp='tangent_x'", "a tangent_x"),
+    ],
+)
+def test_a_declared_jvp_is_shown(declare, arguments, shown):
+    text = document.show(*declare(f"inputs=['x'], {arguments}"), "mylib")
+    assert f"Forward mode ------------ {shown} Frameworks" in " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "offered", "refused"),
+    [("complex_grad=True", True, False), ("", False, True), ("dtypes='float32'", False, False)],
+)
+def test_the_reference_says_whether_complex_values_have_gradients(
+    declare, arguments, offered, refused
+):
+    text = document.show(*declare(f"inputs=['x'], grad={{'x': 'grad'}}, {arguments}"), "mylib")
+    assert ("have gradients too" in text, "complex values raises" in text) == (offered, refused)
+    assert "Forward mode" not in text

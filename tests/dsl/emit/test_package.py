@@ -257,9 +257,12 @@ def test_code_of_an_unknown_format_is_refused(lib):
         lazy_exports("typed_lib", format_version=99, modules={})
 
 
-def test_a_spec_that_no_longer_declares_its_kernel_is_reported(build_package):
-    lib = build_package("decl_opr('F', inputs=['x'], kernel=lambda x: x)")
-    (folder_of(lib) / "_specs/spec.py").write_text("")
+def test_a_spec_that_no_longer_declares_its_kernel_is_reported(build_package, monkeypatch):
+    lib = build_package("""
+import os
+decl_opr(os.environ.get('RENAMED', 'F'), inputs=['x'], kernel=lambda x: x)
+""")
+    monkeypatch.setenv("RENAMED", "G")
     with pytest.raises(rt.NoKernelError, match="no longer declares its kernel"):
         importlib.import_module(lib.__name__).f(X)
 

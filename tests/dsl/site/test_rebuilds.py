@@ -6,9 +6,11 @@ import subprocess
 import sys
 
 import pytest
+from sphinx.application import Sphinx
 from sphinx.builders.html import StandaloneHTMLBuilder
 
 from opdsl.dsl.diagnostics import Problem
+from opdsl.dsl.site.check import check_doc_text
 
 
 @pytest.fixture
@@ -131,6 +133,33 @@ def test_a_full_disk_fails_the_build_and_keeps_the_last_site(built, monkeypatch)
     monkeypatch.setattr(type(built.out), "write_text", refuse_pages)
     assert [each.code for each in built.build().diagnostics] == [Problem.CANNOT_WRITE]
     assert built.files() == good
+
+
+def test_a_crash_in_sphinx_fails_the_build_and_the_check(built, monkeypatch):
+    good = built.files()
+    built.edit("gates.py", "strongest", "best")
+    monkeypatch.setattr(Sphinx, "build", lambda self: 1 / 0)
+    failed = built.build()
+    (finding,) = failed.diagnostics
+    assert finding.code == Problem.SITE_FAILED and "ZeroDivisionError" in finding.message
+    assert not failed.ok and built.files() == good
+    assert check_doc_text(failed.loaded.registry, "mylib") == [finding]
+
+
+@pytest.mark.parametrize("idle", [True, False])
+def test_the_cache_keeps_16_folders_and_any_that_may_be_in_use(
+    library, tmp_path, monkeypatch, idle
+):
+    root = tmp_path / "opdsl" / "site"
+    root.mkdir(0o700, parents=True)
+    others = [root / str(number) for number in range(20)]
+    for number, folder in enumerate(others):
+        folder.mkdir()
+        if idle:
+            os.utime(folder, (number, number))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert library("decl_opr('A', inputs=['x'])").build().ok
+    assert [folder for folder in others if folder.exists()] == (others[5:] if idle else others)
 
 
 def test_a_cache_that_others_can_write_is_not_used(library, tmp_path, monkeypatch):

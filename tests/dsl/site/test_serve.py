@@ -12,6 +12,13 @@ import pytest
 from playwright.sync_api import expect
 
 PATIENCE = 60
+# A background job ignores SIGINT, and its children inherit that. Start as a terminal would.
+MAIN = """
+import signal
+from opdsl.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main()
+"""
 
 
 class Served:
@@ -19,7 +26,7 @@ class Served:
 
     def __init__(self, sample, spec, port=0):
         self.sample = sample
-        command = [sys.executable, "-c", "from opdsl.cli import main; main()", "serve", spec]
+        command = [sys.executable, "-c", MAIN, "serve", spec]
         self.process = subprocess.Popen(
             [*command, "--out", sample.out, "--package", "mylib", "--port", str(port)],
             stdout=subprocess.PIPE,
@@ -117,3 +124,18 @@ def test_a_folder_of_specs_is_still_watched_after_it_is_replaced(library, serve)
         while served.get(f"/ops/{name}.html")[0] != 200:
             served.wait_for("Built the site")
     assert "watchfiles" not in served.printed
+
+
+def test_a_header_outside_the_specs_folder_is_watched(library, serve):
+    rules = "shape='() -> ()', dtypes='float32'"
+    spec = f"decl_opr('A', inputs=['x'], kernel=Native('f', 'k.c'), {rules})"
+    sample = library({"spec.py": spec, "k.c": '#include "../k.inc"'})
+    header = sample.specs.parent / "k.inc"
+    header.write_text("#error first")
+    served = serve(sample)
+    for word in ("second", "third"):
+        header.with_suffix(".tmp").write_text(f"#error {word}")
+        header.with_suffix(".tmp").replace(header)
+        served.wait_for(word)
+    (sample.specs / "k.c").write_text("const char *f(float x, float *y) { return 0; }")
+    served.wait_for("Built the site")

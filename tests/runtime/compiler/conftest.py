@@ -3,6 +3,10 @@ import shutil
 
 import pytest
 
+from opdsl.runtime.compiler.fusion.blocked import Blocked
+from opdsl.runtime.compiler.fusion.in_c import InC
+from opdsl.runtime.compiler.fusion.region import Region
+
 SPEC = """
 import numpy as np
 
@@ -20,6 +24,8 @@ decl_opr("Multiply", inputs=["a", "b"], shape="elementwise", kernel=np.subtract)
 decl_opr("Inlined", inputs=["x"], kernel=lambda x, *, xp: xp.exp(x) - x)
 decl_opr("Declared", inputs=["x"], params=[Field("k", float)], shape="elementwise",
          kernel=lambda x, *, k, xp: xp.where(x > k, x - k, x * x), grad={"x": "grad"})
+decl_opr("Branching", inputs=["x"], shape="elementwise", grad={"x": "grad"},
+         kernel=lambda x, *, xp: xp.abs(x) if xp.any(x < 0) else x + 0)
 decl_opr("Centred", inputs=["x"], shape="elementwise", kernel=lambda x, *, xp: x - xp.mean(x),
          grad={"x": "grad"})
 """
@@ -48,3 +54,25 @@ def engine(request, monkeypatch):
         request.getfixturevalue("needs_c")
     monkeypatch.setenv("OPDSL_C", str(int(request.param == "C")))
     return request.param
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """Gives the ways in which regions have run since the last time: an engine, or "unfused".
+
+    All give the same results, so no check of a result can tell them apart.
+    """
+    log = []
+
+    def logged(way, function):
+        return lambda *args: log.append(way) or function(*args)
+
+    monkeypatch.setattr(InC, "run", logged("C", InC.run))
+    monkeypatch.setattr(Blocked, "run", logged("blocked NumPy", Blocked.run))
+    monkeypatch.setattr(Region, "_plain", property(logged("unfused", Region._plain.func)))
+
+    def read():
+        ways, log[:] = log[:], []
+        return ways
+
+    return read

@@ -162,6 +162,12 @@ def test_a_hint_prepares_a_plan_and_other_shapes_still_run(graph, x):
     assert [function(np.ones(n)) for n in (37, 1, 0)] == [111, 3, 0]
 
 
+def test_a_hint_that_breaks_a_rule_prepares_nothing(graph, x):
+    function = graph.compile(ops.shape_hint(x, (37,)) + np.ones(3))
+    assert "prepared for" not in function.explain()
+    assert function([1, 2, 3]).tolist() == [2, 3, 4]
+
+
 def test_a_promise_is_checked(graph, x):
     function = graph.compile(ops.zeros_like(ops.shape_hint(x, (2,), is_const=True)))
     assert "shape_hint" not in function.op_names

@@ -46,6 +46,20 @@ def test_memory_does_not_grow_with_the_number_of_shapes(steps):
     assert peak_of_a_chain(10, (None, 500), arguments, steps=steps) <= (4 + 1) * data.nbytes
 
 
+def test_a_shape_that_keeps_coming_runs_in_planned_buffers():
+    graph, data = rt.Graph(), np.ones(100_000)
+    function = graph.compile(ops.sum(graph.input("x", (None,), "float64") + 1))
+    peaks = []
+    for _ in range(4):
+        tracemalloc.start()
+        try:
+            function(data)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    assert peaks[0] >= data.nbytes and peaks[-1] < data.nbytes / 10
+
+
 def test_a_hint_for_one_input_prepares_for_a_batch_of_all():
     graph = rt.Graph()
     x, y = graph.input("x", (None, 3), "float64"), graph.input("y", (None,), "float64")

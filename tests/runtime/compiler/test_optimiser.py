@@ -83,6 +83,12 @@ def test_a_constant_that_warns_does_so_at_run_time():
         assert function(1) == -np.inf
 
 
+def test_a_constant_that_fails_does_so_at_run_time():
+    function = compiled(lambda x: x + x.graph.constant(2) ** -1, ())
+    with pytest.raises(ValueError, match="^pow: .*negative"):
+        function(1)
+
+
 def test_a_shape_is_still_checked_when_only_it_is_read():
     function = compiled(lambda x: ops.zeros_like(x + np.ones(3)), (None,))
     with pytest.raises(rt.ShapeError, match="add"):

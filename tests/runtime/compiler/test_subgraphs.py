@@ -1,3 +1,6 @@
+import pickle
+
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -148,3 +151,31 @@ def test_a_timestamp_inside_counts_from_the_first_of_the_outer_run():
 
     rt.jit(lambda x: ops.timestamp(timed(ops.timestamp(x, times, 0))[0], times, 2))(np.ones(2))
     assert 0 == times[0] < times[1] < times[2]
+
+
+def doubling(inputs, f, c):
+    return [inputs[0] * c(2)], [True]
+
+
+@rt.subgraph_fn("doubled", "float32", None, 1, jit_fusion=True)
+def doubled(inputs, f, c):
+    return doubling(inputs, f, c)
+
+
+@rt.subgraph("doubler", "float32", None, 1)
+def doubler(inputs, f, c):
+    return doubling(inputs, f, c)
+
+
+def test_subgraphs_pickle():
+    for named in (doubled, doubler):
+        assert pickle.loads(pickle.dumps(named)) is named
+    for function in (doubler(), rt.subgraph_fn("double", "float32", None, 1)(doubling)):
+        for _ in range(2):  # before and after it is traced
+            assert repr(pickle.loads(pickle.dumps(function))(1.5)) == "(array(3., dtype=float32),)"
+            function(1.5)
+
+
+def test_a_local_subgraph_can_be_sent_to_a_dask_worker():
+    local = rt.subgraph("double", "float32", None, 1)(lambda *given: doubling(*given))
+    assert local()(1.5) == pickle.loads(cloudpickle.dumps(local))()(1.5) == (3,)

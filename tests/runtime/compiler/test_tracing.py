@@ -141,14 +141,3 @@ def test_gradients_pass_through_a_jitted_function():
         jax.grad(function)(jax.numpy.asarray(X)),
     ]:
         np.testing.assert_array_equal(gradient, 2 * X)
-
-
-def test_an_argument_whose_attribute_contains_itself_is_refused():
-    class Model:
-        pass
-
-    model = Model()
-    model.layers = []
-    model.layers.append(model.layers)
-    with pytest.raises(rt.ParamError, match="jit: .*Model argument contains itself"):
-        rt.jit(lambda model, x: x + 1)(model, np.ones(2))

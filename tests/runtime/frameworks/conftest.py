@@ -298,7 +298,8 @@ def fresh_process(library_folder, tmp_path):
     def run(script):
         path = tmp_path / "script.py"
         path.write_text(script)
-        env = {**os.environ, "PYTHONPATH": library_folder}
+        folders = filter(None, [library_folder, os.environ.get("PYTHONPATH")])
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
         done = subprocess.run([sys.executable, path], env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout

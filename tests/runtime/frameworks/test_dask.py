@@ -127,3 +127,18 @@ def test_array_larger_than_a_workers_memory(lib, library_folder, monkeypatch, tm
         assert client.submit(lib.cube, 2.0).result() == 8
         rt.register_kernel(lib.replaceable, lambda x: x + 5)
         assert lib.replaceable(da.zeros(4, chunks=2)).sum().compute() == 20
+
+
+def test_query_planning_is_refused_by_name(fresh_process):
+    fresh_process("""
+import dask, pytest
+dask.config.set({"array.query-planning": True})
+import dask.array as da, numpy as np
+from opdsl import ops, runtime as rt
+from framework_library import cube
+
+x = da.ones(4, chunks=2)
+for call in (lambda: cube(x), lambda: ops.add(x, np.ones(4)), lambda: ops.add(x, x.astype("f4"))):
+    with pytest.raises(rt.OpError, match="^(cube|add): Dask's array.query-planning"):
+        call()
+""")

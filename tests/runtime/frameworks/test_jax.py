@@ -10,15 +10,15 @@ from opdsl import ops
 from opdsl import runtime as rt
 
 
-@pytest.mark.parametrize("name", ["cube", "snap", "decayed", "gradless"])
-def test_forward_mode_raises_for_a_librarys_formulas(lib, name):
+@pytest.mark.parametrize("name", ["decayed", "gradless"])
+def test_forward_mode_raises_without_a_linear_formula(lib, name):
     function, x = getattr(lib, name), jnp.ones(3)
     for transform in (
         lambda: jax.jvp(function, (x,), (x,)),
         lambda: jax.jit(jax.jacfwd(function))(x),
         lambda: jax.linearize(function, x)[1](x),
     ):
-        with pytest.raises(rt.GradError, match=f"^{name}: forward mode"):
+        with pytest.raises(rt.GradError, match=f"^{name}: .*gradient formula"):
             transform()
 
 
@@ -203,3 +203,124 @@ with jax.set_mesh(jax.make_mesh((2,), ("rows",), (AxisType.Explicit,))):
     found = jax.jit(jax.grad(lambda x, w: ops.sum(ops.multiply(x, w)), 1))(split, w)
 np.testing.assert_allclose(found, x.sum(0))
 """)
+
+
+def picked(x, indices):
+    return ops.sum(ops.take(x, indices))
+
+
+@pytest.mark.parametrize("function", [picked, ops.cross_entropy])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        jax.vmap,
+        lambda f: jax.jit(jax.vmap(f)),
+        lambda f: jax.jit(jax.vmap(jax.grad(f))),
+        lambda f: jax.jit(jax.vmap(jax.hessian(jax.checkpoint(lambda x, i: f(x, i) ** 2)))),
+        lambda f: lambda *arrays: jax.lax.map(lambda pair: f(*pair), arrays),
+    ],
+)
+def test_indices_are_checked_under_any_transform(function, transform):
+    x, transformed = jnp.ones((2, 3)), transform(function)
+    assert jnp.isfinite(transformed(x, jnp.array([0, 2]))).all()
+    with pytest.raises(Exception, match="(take: index|cross_entropy: the label) 3 is"):
+        jax.block_until_ready(transformed(x, jnp.array([0, 3])))
+
+
+def test_an_exported_program_gives_nan_for_an_index_out_of_range():
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), jnp.float32)
+    indices = jnp.array([2, 3, 2**32 - 1], jnp.uint32)
+    program = jax.export.export(jax.jit(ops.take))(x, indices)
+    assert_array_equal(program.call(jnp.arange(3.0), indices), [2, np.nan, np.nan])
+    program = jax.export.export(jax.jit(ops.cross_entropy))(x, indices[0])
+    assert np.isnan(program.call(jnp.arange(2.0), indices[0]))
+
+
+def test_indices_are_checked_over_several_devices(fresh_process):
+    fresh_process("""
+import jax
+jax.config.update("jax_num_cpu_devices", 2)
+import unittest
+import numpy as np, pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+from opdsl import ops
+
+def loss(x, labels):
+    return ops.cross_entropy(x, labels, reduction="sum")
+
+x = np.zeros((4, 3), "float32")
+for kind in AxisType.Auto, AxisType.Explicit:
+    mesh = jax.make_mesh((2,), ("d",), axis_types=(kind,))
+    summed = lambda *arrays: jax.lax.psum(loss(*arrays), "d")
+    mapped = jax.shard_map(summed, mesh=mesh, in_specs=P("d"), out_specs=P())
+    with jax.set_mesh(mesh):
+        for function in loss, mapped:
+            def run(*labels):
+                arrays = jax.device_put((x, np.array(labels)), NamedSharding(mesh, P("d")))
+                return float(jax.jit(jax.value_and_grad(function))(*arrays)[0])
+
+            assert run(0, 1, 2, 0) == pytest.approx(4 * np.log(3))
+            if function is mapped:
+                with unittest.TestCase().assertLogs("opdsl") as logs:
+                    assert np.isnan(run(0, 1, 2, 7))
+                assert "cross_entropy: the label 7" in logs.output[0]
+            else:
+                with pytest.raises(Exception, match="cross_entropy: the label 7"):
+                    run(0, 1, 2, 7)
+""")
+
+
+@pytest.mark.parametrize("stage", [lambda f: f, jax.jit])
+def test_a_checkpoint_does_not_repeat_a_side_effect(lib, seen, stage):
+    gradient = stage(jax.grad(jax.checkpoint(lambda x: jnp.sin(lib.log_call(2 * x)))))
+    assert_allclose([gradient(1.0), gradient(2.0)], 2 * np.cos([3, 5]), rtol=1e-5)
+    assert [float(x) for (x,) in seen] == [2, 4]
+
+
+def test_vmap_has_a_side_effect_for_each_member_that_runs(lib, seen):
+    x = jnp.arange(4.0).reshape(2, 2)
+    assert_array_equal(jax.jit(jax.vmap(jax.vmap(lib.log_call), 1))(x), x.T + 1)
+    assert [float(x) for (x,) in seen] == [0, 2, 1, 3]
+    with pytest.raises(NotImplementedError, match="IO effect"):
+        jax.vmap(lambda x: jax.lax.cond(x > 0, lib.log_call, jnp.sin, x))(x[0])
+
+
+def test_a_repeated_eager_call_skips_the_dispatch(fresh_process):
+    """In this process, other tests may have used up the fast path's patterns of classes."""
+    fresh_process("""
+import jax.numpy as jnp
+from opdsl import ops
+from opdsl.runtime.core import dispatch
+from opdsl.runtime.frameworks import jax_backend
+
+x = jnp.arange(3.0)
+calls = [lambda: ops.add(x, x), lambda: ops.add(x, 2), lambda: ops.sum(x, axis=0)]
+for call in calls * 3:
+    call()
+dispatch.prepare = jax_backend.run_in_framework = None
+assert [call().tolist() for call in calls] == [[0, 2, 4], [2, 3, 4], 3]
+""")
+
+
+def test_a_repeated_eager_call_keeps_its_checks_and_types():
+    x, small = jnp.arange(3.0), jnp.ones(3, jnp.int8)
+    for _ in range(3):
+        assert not ops.add(jnp.full(3, 1.0), jnp.full(3, 1.0)).weak_type
+        assert ops.add(small, 1).dtype == np.int8
+        assert ops.add(x > 0, 1).dtype == ops.argmax(x).dtype == np.int32
+        with jax.enable_x64():
+            assert ops.add(x > 0, 1).dtype == ops.argmax(x).dtype == np.int64
+        assert ops.take(x, jnp.array(2)) == 2
+        assert jax.jit(lambda: ops.add(x, 1) + ops.add(x, x))().tolist() == [1, 4, 7]
+    with pytest.raises(rt.DTypeError, match="^add: x2 is 300"):
+        ops.add(small, 300)
+    with pytest.raises(rt.ShapeError, match="^add: "):
+        ops.add(x, x[1:])
+    with pytest.raises(IndexError, match="^take: index 3"):
+        ops.take(x, jnp.array(3))
+
+
+def test_an_eager_call_runs_a_librarys_kernel_on_the_data(lib, seen):
+    for value in range(4):
+        lib.bump(jnp.float32(value))
+    assert [float(x) for x, _ in seen] == [0, 1, 2, 3]

@@ -34,7 +34,7 @@ def test_hessian_of_an_opaque_kernel(lib):
     assert_close(torch.func.jacrev(torch.func.grad(lambda x: lib.cube(x).sum()))(x), expected)
 
 
-@pytest.mark.parametrize("name", ["cube", "snap", "gradless"])
+@pytest.mark.parametrize("name", ["decayed", "gradless"])
 def test_forward_mode_raises_rather_than_give_zeros(lib, name):
     function, x = getattr(lib, name), torch.ones(2, 3)
     for transform in (
@@ -43,10 +43,38 @@ def test_forward_mode_raises_rather_than_give_zeros(lib, name):
         lambda: torch.func.jacfwd(function)(x),
         lambda: torch.func.hessian(function)(x),
     ):
-        with pytest.raises(rt.GradError, match=f"^{name}: .*forward mode"):
+        with pytest.raises(rt.GradError, match=f"^{name}: .*gradient formula"):
             transform()
     with forward_ad.dual_level(), pytest.raises(rt.GradError, match=f"^{name}: "):
         function(forward_ad.make_dual(x, x))
+
+
+def test_forward_mode_follows_the_formulas(lib):
+    def function(x):
+        y, snapped = lib.doubles(x, lib.snap(x))
+        return lib.times(lib.cube(y), lib.flat(snapped).reshape(x.shape))
+
+    def by_torch(x):
+        return (2 * x) ** 3 * 2 * (x + (x.round() - x).detach())
+
+    x, func = leaf(2, 3).detach(), torch.func
+    for transform in (
+        func.jacfwd,
+        func.hessian,
+        lambda f: func.jacfwd(func.vmap(f)),
+        lambda f: func.vmap(func.hessian(f)),
+        lambda f: func.jacfwd(func.jacfwd(func.vmap(f))),
+        lambda f: func.jacfwd(func.vmap(func.jacfwd(f))),
+        lambda f: func.hessian(func.vmap(lambda x: f(x).sum())),
+    ):
+        assert_close(transform(function)(x), transform(by_torch)(x))
+
+
+def test_a_write_to_a_result_leaves_the_operands_tangent(lib):
+    tangent = torch.ones(3)
+    with forward_ad.dual_level():
+        lib.same(forward_ad.make_dual(torch.ones(3), tangent)).mul_(5)
+    assert_close(tangent, torch.ones(3))
 
 
 def test_forward_mode_where_no_formula_is_needed(lib):
@@ -217,7 +245,8 @@ def test_call_that_is_written_by_hand_is_checked(lib):
     lib.same(torch.ones(1))
     for call, problem in [
         ("framework_library.hinge(x, at='wide')", "^hinge: at must be float"),
-        ("framework_library.hinge(x)", "^hinge: .*fields"),
+        ("framework_library.spread(x)", "^spread: .*fields"),
+        ("framework_library.hinge(x, to=1.0)", "^hinge: has no field to"),
         ("framework_library.hinge(x, y, at=1.0)", "^hinge: .*inputs"),
         ("missing.hinge(x)", "import missing"),
         ("framework_library.hinge(x, at=print(1))", "is not a call"),
@@ -280,3 +309,14 @@ def test_inference_mode(lib):
     assert x.tolist() == [8, 8]
     with pytest.raises(rt.ParamError, match="^cube: .*read-only"):
         lib.cube_(x)
+
+
+def test_forward_mode_may_be_the_first_call_in_a_process(fresh_process):
+    fresh_process("""
+import torch
+from opdsl import ops
+
+x = torch.tensor([0.5, 1.0])
+found = torch.func.hessian(lambda x: ops.sum(ops.sin(x)))(x)
+torch.testing.assert_close(found, torch.diag(-x.sin()))
+""")

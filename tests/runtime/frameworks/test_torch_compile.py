@@ -60,6 +60,15 @@ def test_compiles_before_and_after_numpy_calls(build_package):
         torch.compiler.reset()
 
 
+def test_eager_calls_make_nothing_compile_again(build_package):
+    spec = 'decl_opr("mix", inputs=["a", "b"], kernel=lambda a, b: a + b, shape="elementwise")'
+    mix, x, graphs = build_package(spec).mix, torch.ones(2), []
+    function = compiled(lambda x: mix(x, x), backend=counting(graphs))
+    for other in (x, 1.0, 1, np.ones(2, "float32"), np.float32(1)):
+        assert function(x).tolist() == mix(x, other).tolist() == mix(x, other).tolist() == [2, 2]
+    assert len(graphs) == 1
+
+
 def test_each_raw_operator_has_graphs_of_its_own(build_package):
     lines = [f'decl_raw_opr("by{n}", inputs=["x"], body=["output = x * {n}"])' for n in range(10)]
     library = build_package("\n".join(lines))
@@ -204,13 +213,30 @@ def test_export_keeps_the_declared_gradients(lib, strict):
         assert_close(*(torch.autograd.grad(f(x), x) for f in (module, function)))
 
 
-def test_forward_mode_raises_on_an_exported_module(lib):
-    x = torch.ones(3)
+def test_forward_mode_on_an_exported_module(lib):
+    x = torch.tensor([1.0, 2.0, 3.0])
     module = exported(lib.cube, x).module()
-    with pytest.raises(rt.GradError, match="^cube: .*forward mode"):
+    with pytest.raises(rt.GradError, match=r"^cube: .*forward mode"):
         torch.func.jacfwd(module)(x)
-    with forward_ad.dual_level(), pytest.raises(rt.GradError, match="^cube: "):
-        module(forward_ad.make_dual(x, x))
+    with forward_ad.dual_level():
+        assert_close(forward_ad.unpack_dual(module(forward_ad.make_dual(x, x))).tangent, 3 * x**3)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize("duals", [False, True])
+def test_forward_mode_can_be_compiled(lib, duals, backend):
+    def function(x):
+        return ops.sin(lib.cube(x))
+
+    def slope(x):
+        if not duals:
+            return torch.func.jvp(function, (x,), (x,))[1]
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x))).tangent
+
+    x = torch.tensor([0.5, 1.0, -1.5])
+    compiled = torch.compile(slope, fullgraph=True, backend=backend)
+    assert_close(compiled(x), torch.cos(x**3) * 3 * x**3)
 
 
 def test_exported_module_keeps_views_and_side_effects(lib, seen):
@@ -239,9 +265,9 @@ def test_exported_program_loads_in_another_process(lib, fresh_process, tmp_path)
     output = fresh_process(f"""
 import torch
 import framework_library
-from opdsl import ops
+from opdsl import runtime as rt
 
-ops.identity(torch.zeros(0))
+rt.register_with_torch(framework_library)
 print(torch.export.load({str(tmp_path / "program.pt2")!r}).module()(torch.full((2,), 3.0)).tolist())
 """)
     assert output == "[6.0, 6.0]\n"

@@ -115,10 +115,15 @@ def test_dead_branch_needs_no_gradient(lib, autodiff, random):
     close(autodiff.grad(lambda x: (lib.gradless(x), x.sum())[1])(x), [1] * 3)
 
 
-@pytest.mark.parametrize("name", ["cube", "bump"])
-def test_complex_gradients_are_refused(lib, autodiff, random, name):
-    with pytest.raises(rt.GradError, match=f"^{name}: .*complex"):
-        autodiff.grad(lambda x: getattr(lib, name)(x * 1j).imag.sum())(autodiff.array(random(3)))
+def test_complex_gradients_are_refused_without_the_flag(lib, autodiff, random):
+    with pytest.raises(rt.GradError, match=r"^cube: .*complex_grad=True"):
+        autodiff.grad(lambda x: lib.cube(x * 1j).imag.sum())(autodiff.array(random(3)))
+
+
+def test_a_complex_gradient_passes_through_a_portable_kernel(lib, autodiff, random):
+    x = random(3) / 2  # bump(ix) is -x tan(x)
+    found = autodiff.grad(lambda x: lib.bump(x * 1j).real.sum())(autodiff.array(x))
+    close(found, -np.tan(x) - x / np.cos(x) ** 2)
 
 
 # The batch is as long as the rows are many, so that a wrong axis would still fit.

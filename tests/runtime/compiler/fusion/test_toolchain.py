@@ -1,6 +1,7 @@
 """The C compiler and its cache."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -14,12 +15,18 @@ from opdsl.runtime.compiler.fusion import toolchain
 X = np.arange(40_000.0)
 
 
-def run(function=lambda x: x * x + 1.25, **options):
-    """How a new process would run the function."""
-    toolchain._load_once.cache_clear()
-    compiled = rt.trace(function, X, **options)
-    np.testing.assert_array_equal(compiled(X), function(X))
-    return compiled.explain()
+@pytest.fixture
+def run(ran):
+    def run_and_explain(function=lambda x: x * x + 1.25, **options):
+        """How a new process would run the function."""
+        toolchain._load_once.cache_clear()
+        compiled = rt.trace(function, X, **options)
+        np.testing.assert_array_equal(compiled(X), function(X))
+        (way,) = ran()
+        assert f"; {way}," in compiled.explain()
+        return compiled.explain()
+
+    return run_and_explain
 
 
 @pytest.fixture
@@ -61,12 +68,26 @@ def sources(needs_c, compiler, cache, tmp_path):
         (None, "no C compiler (absent-compiler) was found"),
     ],
 )
-def test_numpy_takes_over_from_a_bad_compiler(cache, compiler, monkeypatch, script, reason):
+def test_numpy_takes_over_from_a_bad_compiler(run, cache, compiler, monkeypatch, script, reason):
     compiler(script) if script else monkeypatch.setenv("CC", "absent-compiler")
     assert f"blocked NumPy, since {reason}" in run()
 
 
-def test_c_can_be_switched_off(sources, monkeypatch):
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these options are for x86")
+def test_loops_are_tuned_for_the_processor(run, needs_c, cache, compiler, tmp_path):
+    log = tmp_path / "accepted"
+    compiler(f'{os.environ.get("CC", "cc")} "$@" && echo "$@" >> "{log}"')
+    run()
+    assert ["-march=native" in line for line in log.read_text().splitlines()] == [True, True]
+
+
+def test_a_compiler_that_refuses_tuning_is_still_used(run, needs_c, cache, compiler):
+    real = os.environ.get("CC", "cc")
+    compiler(f'case "$*" in *=native*) exit 1;; esac; exec {real} "$@"')
+    assert "; C," in run()
+
+
+def test_c_can_be_switched_off(run, sources, monkeypatch):
     assert "since C is switched off" in run(config={"fuse.c": False})
     monkeypatch.setenv("OPDSL_C", "0")
     assert "since C is switched off" in run()
@@ -76,7 +97,7 @@ def test_c_can_be_switched_off(sources, monkeypatch):
         run()
 
 
-def test_entries_are_private_reused_and_healed(sources, cache):
+def test_entries_are_private_reused_and_healed(run, sources, cache):
     assert "; C, with 1 generated loop" in run(lambda secret: secret * secret + 1.25)
     built = sources()
     assert "v0 * v0" in built and "secret" not in built and "1.25" not in built
@@ -91,7 +112,23 @@ def test_entries_are_private_reused_and_healed(sources, cache):
     assert "; C," in run() and not sources()
 
 
-def test_another_compiler_or_processor_builds_anew(sources, monkeypatch):
+def test_an_intact_entry_that_does_not_load_is_built_again(run, sources, cache):
+    run()
+    built = sources()
+    for entry in cache.iterdir():
+        entry.write_bytes(toolchain._digest(entry.stem, b"no library") + b"no library")
+    assert "; C," in run() and sources() == built
+
+
+def test_c_runs_although_an_entry_cannot_be_written(run, needs_c, cache):
+    run()
+    for entry in list(cache.iterdir()):
+        entry.unlink()
+        entry.mkdir()
+    assert "; C," in run()
+
+
+def test_another_compiler_or_processor_builds_anew(run, sources, monkeypatch):
     run(), sources()
     os.utime(os.environ["CC"], (0, 0))
     run()
@@ -101,13 +138,22 @@ def test_another_compiler_or_processor_builds_anew(sources, monkeypatch):
     assert sources()
 
 
-def test_a_folder_that_others_can_write_to_is_not_used(needs_c, cache):
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the host stands for its processor")
+def test_another_host_with_the_same_processor_reuses_the_entries(run, sources, monkeypatch):
+    run(), sources()
+    monkeypatch.setattr(platform, "node", lambda: "another")
+    monkeypatch.setattr(toolchain, "_processor", toolchain._processor.__wrapped__)
+    run()
+    assert not sources()
+
+
+def test_a_folder_that_others_can_write_to_is_not_used(run, needs_c, cache):
     cache.mkdir(parents=True)
     cache.chmod(0o777)
     assert "; C," in run() and not list(cache.iterdir())
 
 
-def test_c_needs_no_home_to_keep_a_cache_in(needs_c, tmp_path, monkeypatch):
+def test_c_needs_no_home_to_keep_a_cache_in(run, needs_c, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("HOME", str(tmp_path / "file"))
     for name in "XDG_CACHE_HOME", "OPDSL_CACHE_DIR", "OPDSL_C":
@@ -115,12 +161,36 @@ def test_c_needs_no_home_to_keep_a_cache_in(needs_c, tmp_path, monkeypatch):
     assert "; C," in run()
 
 
-def test_the_cache_is_bounded(needs_c, cache, monkeypatch):
+def test_the_cache_is_bounded(run, needs_c, cache, monkeypatch):
     run()
     limit = sum(path.stat().st_size for path in cache.iterdir()) // 1024 + 4
     monkeypatch.setenv("OPDSL_CACHE_KB", str(limit))
     run(lambda x: x * x - x)
     assert 0 < sum(path.stat().st_size for path in cache.iterdir()) <= limit * 1024
+
+
+def test_the_cache_drops_what_was_used_longest_ago(run, needs_c, cache, monkeypatch):
+    run()
+    older = set(cache.iterdir())
+    run(lambda x: x * x - x)
+    (newer,) = set(cache.iterdir()) - older
+    for entry in cache.iterdir():
+        os.utime(entry, (2, 2) if entry == newer else (1, 1))
+    run()
+    limit = sum(path.stat().st_size for path in cache.iterdir()) // 1024 + 4
+    monkeypatch.setenv("OPDSL_CACHE_KB", str(limit))
+    run(lambda x: x * x + x)
+    assert older < set(cache.iterdir()) and not newer.exists()
+
+
+def test_what_a_killed_build_left_is_cleared_up(run, needs_c, cache):
+    cache.mkdir(0o700, parents=True)
+    killed, running = cache / "build-killed", cache / "build-running"
+    killed.mkdir()
+    running.mkdir()
+    os.utime(killed, (0, 0))
+    run()
+    assert list(cache.glob("build-*")) == [running]
 
 
 def test_processes_share_one_cache(needs_c, cache):
@@ -134,3 +204,8 @@ assert (function(x) == x * x + 1).all() and "; C," in function.explain()
     processes = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(3)]
     assert [process.wait() for process in processes] == [0] * 3
     assert [path.suffix for path in cache.iterdir()] == [".kernel"] * 2
+
+
+def test_the_driver_and_its_loops_compile_without_warnings(needs_c, cache, run, monkeypatch):
+    monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} -Wall -Wextra -Werror")
+    assert "; C," in run()

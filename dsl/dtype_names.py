@@ -1,0 +1,32 @@
+"""The dtypes that a spec can name, and their kinds."""
+
+from collections.abc import Mapping, Sequence
+
+from .model import Operator
+
+_SIGNED = ("int8", "int16", "int32", "int64")
+_UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+_REAL = ("float16", "bfloat16", "float32", "float64")
+_COMPLEX = ("complex64", "complex128")
+NAMES = ("bool", *_SIGNED, *_UNSIGNED, *_REAL, *_COMPLEX)
+KINDS: Mapping[str, Sequence[str]] = {
+    "any": NAMES,
+    "numeric": NAMES[1:],
+    "integral": _SIGNED + _UNSIGNED,
+    "signed integer": _SIGNED,
+    "unsigned integer": _UNSIGNED,
+    "real floating": _REAL,
+    "complex floating": _COMPLEX,
+}
+
+
+def expanded(accepts: Sequence[str]) -> list[str]:
+    """The dtypes that these kinds and names stand for."""
+    return list(dict.fromkeys(name for kind in accepts for name in KINDS.get(kind, [kind])))
+
+
+def takes_complex(op: Operator) -> bool:
+    """Whether the declaration lets some input be complex."""
+    accepts = {name: group.accepts for group in op.dtypes for name in group.inputs}
+    names = [name for each in op.inputs for name in expanded(accepts.get(each.name, ["any"]))]
+    return any(name.startswith("complex") for name in names)

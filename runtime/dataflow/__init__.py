@@ -1,0 +1,1 @@
+"""The nodes that tensors record and graphs are made of, and the backward walk over them."""
