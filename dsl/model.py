@@ -168,6 +168,16 @@ class Signature:
     outputs: tuple[Dimensions, ...]
     bounds: tuple[tuple[str, str], ...] = ()
 
+    @property
+    def along_axis(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The positions of the inputs, and of the outputs, that have the axis of `axis=`."""
+        leading = any(group.leading for group in self.inputs)
+        inputs, outputs = (
+            tuple(i for i, x in enumerate(groups) if x.leading == leading and len(x.core) == 1)
+            for groups in (self.inputs, self.outputs)
+        )
+        return inputs, outputs
+
 
 @dataclass(frozen=True)
 class DTypeGroup:
@@ -291,7 +301,8 @@ class Operator:
     """One declaration. `name` is its function's name; no `outputs` means one unnamed result.
 
     `bound` marks a utility operator whose behaviour the runtime supplies. `constants_implied` says
-    that `differentiable` follows from a bare `grad`, and was not declared.
+    that `differentiable` follows from a bare `grad`, and was not declared. `random` gives the
+    function the keyword `rng`, and `axis` is the default of its keyword `axis`.
     """
 
     name: str
@@ -318,6 +329,8 @@ class Operator:
     variants: tuple[Literal["inplace", "out"], ...] = ()
     view: bool = False
     side_effect: bool = False
+    random: bool = False
+    axis: int | None = None
 
     samples: SpecCallable | None = None
     desc: Text | None = None
@@ -339,6 +352,11 @@ class Operator:
     @property
     def parameters(self) -> tuple[Input | Field, ...]:
         return (*self.inputs, *self.fields)
+
+    @property
+    def added_keywords(self) -> tuple[str, ...]:
+        """The keywords that `axis` and `random` give the function, after its fields."""
+        return ("axis",) * (self.axis is not None) + ("rng",) * self.random
 
     @property
     def function_names(self) -> tuple[str, ...]:

@@ -278,6 +278,8 @@ def _signature(op: Operator, function: str) -> Signature:
         add(each.name, positional=True, required=each.default is None, variadic=each.variadic)
     for field in sorted(op.fields, key=lambda field: not field.positional):
         add(field.name, positional=field.positional, required=field.required)
+    for name in op.added_keywords:
+        add(name, positional=False)
     if "out" in op.variants and function == op.name:
         add("out", positional=False)
     for name in op.dialect.keywords if op.dialect else ():

@@ -19,6 +19,7 @@ from .formulas import read_gradient, read_jvp
 from .inputs import annotate_inputs, read_inputs
 from .interface import read_outputs, read_variants
 from .kernels import read_kernels, read_samples
+from .keywords import check_axis, read_axis, read_random
 from .names import Namespace, function_name
 from .native import Natives
 from .report import Report, Site
@@ -27,12 +28,12 @@ from .structs import Structs
 
 _SHARED = (
     *("inputs", "params", "returns", "body", "desc", "examples", "see_also", "pyname", "since"),
-    *("deprecated", "domain", "samples", "has_out_dtype"),
+    *("deprecated", "domain", "samples", "has_out_dtype", "random"),
 )
 _PRIMITIVE = (
     *("kernel", "shape", "dtypes", "out_dtype", "grad", "output_differentiability", "variants"),
     *("jvp", "complex_grad", "view", "side_effect", "shape_only", "version", "outputs"),
-    *("canonize_input_vars", "canonize_input_vars_args"),
+    *("canonize_input_vars", "canonize_input_vars_args", "axis"),
 )
 _RAW = ("inputs_cvt", "local_defs", "have_config")
 _FORMS = {
@@ -90,12 +91,17 @@ class Declaration:
         variants = self.arguments.read(
             "variants", lambda it: read_variants(it, self._whole(op)), ()
         )
-        self.op = replace(op, variants=variants) if variants else op
+        op = replace(op, variants=variants) if variants else op
+        if self.arguments.has("random") or self.arguments.has("axis"):
+            random = self.arguments.read("random", partial(read_random, op=op), False)
+            axis = self.arguments.read("axis", partial(read_axis, op=op), None)
+            op = replace(op, random=random, axis=axis)
+        self.op = op
 
     @property
     def sound(self) -> bool:
         """Whether calls of the operator can be judged."""
-        return self.arguments.sound("inputs", "params", "variants")
+        return self.arguments.sound("inputs", "params", "variants", "random", "axis")
 
     def _read_names(self, raw: bool) -> tuple[str, str]:
         """The function's name, and the declared one."""
@@ -198,6 +204,7 @@ class Declaration:
             since=read("since", _read_line, None),
             deprecated=read("deprecated", _read_line, None),
         )
+        check_axis(op, self.arguments)
         if not self.arguments.has("kernel"):
             return op
         native = partial(natives.read, op=op, file=file)  # It builds on the other rules.
