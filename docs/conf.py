@@ -17,6 +17,7 @@ nitpick_ignore_regex = [
 ]
 
 html_theme = "furo"
+html_math_renderer = "mathml"
 html_title = "opdsl"
 html_theme_options = {"top_of_page_buttons": []}
 html_copy_source = False

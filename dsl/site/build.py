@@ -125,8 +125,10 @@ def _sphinx(
         untraced.truncate(untraced.seek(0))  # what Sphinx says about itself is not the spec's fault
         Tracer(app, pages, reference.registry.sources, docs, found.append)
         intercept_warnings(_raise_write_errors)
-        # Sphinx would hold every page's nodes in memory until it has read them all.
-        app.connect("source-read", lambda *_: app.env._write_doc_doctree_cache.clear())
+        # Sphinx would hold every page's nodes until it has read them all. Nothing public stops
+        # that, and should this name change, the build only takes more memory.
+        held = getattr(app.env, "_write_doc_doctree_cache", {})
+        app.connect("source-read", lambda *_: held.clear())
         yield app, found
     if text := untraced.getvalue().strip():
         found.append(Diagnostic(Problem.MARKUP, f"Sphinx says: {text}", None))

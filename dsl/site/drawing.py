@@ -51,7 +51,8 @@ def _panel(xs: Sequence[float], ys: Sequence[float], label: str, discrete: bool)
     ys = [y if abs(y) < 1e300 else math.nan for y in ys]
     across = _Axis(xs[0], xs[-1], _LEFT, _RIGHT)
     up = _Axis(*_visible_range(ys), _BOTTOM, _TOP)
-    parts = [f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Plot of {label}">']
+    box = f'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT}"'
+    parts = [f'<svg {box} role="img" aria-label="Plot of {label}">']
     for value, x in across.ticks():
         parts.append(f'<path class="{"grid" if value else "axis"}" d="M{x} {_TOP}V{_BOTTOM}"/>')
         parts.append(f'<text x="{x}" y="{_BOTTOM + 16}" text-anchor="middle">{_tick(value)}</text>')

@@ -6,6 +6,8 @@ import builtins
 import posixpath
 import re
 import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cache
 
 from docutils import nodes
@@ -37,17 +39,36 @@ _STRUCT_MODULE = re.compile(r"^(?:.*\.)?_?opr_param_defs\.")
 _EVERY_PAGE = "<sidebar>"
 
 
+@dataclass
+class _Links:
+    """What each page links to, and what there was to link to in the last build and in any."""
+
+    named: dict[str, set[str]] = field(default_factory=dict)
+    targets: set[tuple[str, str]] = field(default_factory=set)
+    ever: set[str] = field(default_factory=set)
+
+
+def _links(env: BuildEnvironment) -> _Links:
+    links: _Links = vars(env).setdefault("opdsl_links", _Links())
+    return links
+
+
 def register(app: Sphinx) -> None:
     app.add_role("opdsl-link", XRefRole(innernodeclass=nodes.inline))  # to `page#anchor`
     app.connect("missing-reference", _resolve, priority=950)  # after intersphinx has tried
     app.connect("doctree-read", _note_references, priority=900)
+    app.connect("env-purge-doc", lambda app, env, page: _links(env).named.pop(page, None))
+    app.connect("env-merge-info", _merge_references)
     app.connect("env-updated", _pages_with_stale_links)
+    app.connect("doctree-resolved", _mend_links_within_one_page)
 
 
 def _resolve(
     app: Sphinx, env: BuildEnvironment, node: addnodes.pending_xref, text: nodes.TextElement
 ) -> nodes.Element | None:
     if node["reftype"] == "opdsl-link":
+        if app.builder.format != "html":  # only HTML shows the sources
+            return text
         path, _, anchor = node["reftarget"].partition("#")
         page = node["refdoc"]
         return make_refnode(
@@ -85,12 +106,18 @@ def _builtin_operators() -> frozenset[str]:
 
 def _note_references(app: Sphinx, doctree: nodes.document) -> None:
     page = app.env.docname
+    references = list(doctree.findall(addnodes.pending_xref))
+    names = _links(app.env).named[page] = {_last_part(each["reftarget"]) for each in references}
     if is_generated(page, app):
-        names = {_EVERY_PAGE}
-        for node in doctree.findall(addnodes.pending_xref):
+        names.add(_EVERY_PAGE)
+        for node in references:
             node["opdsl_page"] = page
-            names.add(_last_part(node["reftarget"]))
-        app.env.metadata[page]["opdsl-references"] = names
+
+
+def _merge_references(
+    app: Sphinx, env: BuildEnvironment, pages: Iterable[str], other: BuildEnvironment
+) -> None:
+    _links(env).named |= {page: _links(other).named[page] for page in pages}
 
 
 def _pages_with_stale_links(app: Sphinx, env: BuildEnvironment) -> list[str]:
@@ -107,13 +134,21 @@ def _pages_with_stale_links(app: Sphinx, env: BuildEnvironment) -> list[str]:
         if page in env.titles
     )
     current = {(name, str(place)) for name, place in targets} | {(_EVERY_PAGE, str(sidebar))}
-    changed = {name for name, _ in current ^ getattr(env, "opdsl_targets", set())}
-    env.opdsl_targets = current  # type: ignore[attr-defined]
-    return [
-        page
-        for page in env.found_docs
-        if not changed.isdisjoint(env.metadata[page].get("opdsl-references", ()))
-    ]
+    links, names = _links(env), {name for name, _ in current}
+    # A link to what has gone is resolved in every build, so it is reported until it is mended.
+    changed = {name for name, _ in current ^ links.targets} | (links.ever - names)
+    links.targets, links.ever = current, links.ever | names
+    return [page for page, named in links.named.items() if not changed.isdisjoint(named)]
+
+
+def _mend_links_within_one_page(app: Sphinx, doctree: nodes.document, page: str) -> None:
+    """The builder `singlehtml` writes a link as "#document-PAGE#ANCHOR", which leads nowhere."""
+    for link in doctree.findall(nodes.reference):
+        found = re.fullmatch("(#document-(.+))(#.+)", link.get("refuri", ""))
+        if found and is_generated(found[2], app):
+            # Only an object's full name is sure to be the anchor of nothing else.
+            is_object = found[3][1:] in app.env.domains.python_domain.objects
+            link["refuri"] = found[3] if is_object else found[1]
 
 
 def _last_part(target: str) -> str:

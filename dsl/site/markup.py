@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from pathlib import Path
 
 from sphinx.application import Sphinx
@@ -11,8 +12,10 @@ from sphinx.util.typing import ExtensionMetadata
 from ... import __version__
 from . import directives, links, mathml, navigation, prose, summaries
 
+_CODE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 METADATA: ExtensionMetadata = {
     "version": __version__,
+    "env_version": zlib.crc32(_CODE),  # Sphinx must not reuse what other code has read
     "parallel_read_safe": True,
     "parallel_write_safe": True,
 }

@@ -9,6 +9,7 @@ from docutils import nodes
 from docutils.utils.math.latex2mathml import tex2mathml
 from docutils.utils.math.unichar2tex import uni2tex_table
 from sphinx.application import Sphinx
+from sphinx.config import Config
 from sphinx.util import logging
 from sphinx.util.math import get_node_equation_number
 from sphinx.writers.html5 import HTML5Translator
@@ -51,8 +52,37 @@ _SPACING = (
 )
 
 
+class InlineFormula(nodes.math):
+    """A formula of the reference. The project's own are left to the project's renderer."""
+
+
+class BlockFormula(nodes.math_block):
+    pass
+
+
 def register(app: Sphinx) -> None:
-    app.add_html_math_renderer("mathml", (_visit_inline, None), (_visit_block, None))
+    app.add_node(InlineFormula, html=(_visit_inline, None))
+    app.add_node(BlockFormula, html=(_visit_block, None))
+    app.connect("config-inited", _offer_renderer)
+    app.connect("doctree-resolved", _claim_formulas)
+
+
+def _offer_renderer(app: Sphinx, config: Config) -> None:
+    """Only on request, since Sphinx prefers any renderer that is registered to its own."""
+    if config.html_math_renderer == "mathml":
+        app.add_html_math_renderer("mathml", (_visit_inline, None), (_visit_block, None))
+
+
+def _claim_formulas(app: Sphinx, doctree: nodes.document, page: str) -> None:
+    if app.builder.format != "html" or app.config.html_math_renderer:
+        return
+    for text in doctree.findall(nodes.container):
+        if "opdsl-text" in text["classes"]:
+            for plain, ours in (nodes.math, InlineFormula), (nodes.math_block, BlockFormula):
+                for node in list(text.findall(plain)):
+                    formula = ours(node.rawsource, node.astext(), **node.attributes)
+                    formula.source, formula.line = node.source, node.line
+                    node.parent.replace(node, formula)
 
 
 def _visit_inline(translator: HTML5Translator, node: nodes.math) -> None:
@@ -85,7 +115,8 @@ def render(tex: str, *, block: bool = False) -> tuple[str, str | None]:
     """The formula as MathML; or else as it was written, with the reason."""
     try:
         known = _replaced(_SYNONYMS, tex).translate(_SYMBOLS)
-        return _replaced(_SPACING, tex2mathml(known, as_block=block)), None
+        markup = _replaced(_SPACING, tex2mathml(known, as_block=block))
+        return markup.replace("&ApplyFunction;", "&#x2061;"), None  # XML has no such entity
     except Exception as error:  # docutils reports bad LaTeX with errors of many kinds
         fault = str(error).partition("\n")[0] or type(error).__name__
         return f'<code class="literal">{html.escape(tex)}</code>', fault

@@ -16,6 +16,7 @@ from typing import Any
 from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.builders.html import StandaloneHTMLBuilder
+from sphinx.environment.adapters.toctree import TocTree
 
 from .summaries import inline_html
 
@@ -30,12 +31,13 @@ def register(app: Sphinx) -> None:
 def _borrow_sidebar(
     sidebar_of: Callable[..., str], app: Sphinx, page: str, _: str, context: dict[str, Any], __: Any
 ) -> None:
-    if parent := app.env.metadata.get(page, {}).get("opdsl-parent"):
+    parent = app.env.metadata.get(page, {}).get("opdsl-parent")
+    if parent and "toctree" in context:  # a builder of JSON or pickles has no sidebar
         parent = posixpath.normpath(f"{page}/../{parent}")
         context["toctree"] = partial(sidebar_of, parent, app.builder.get_relative_uri(page, parent))
 
 
-def _sidebar(app: Sphinx, parent: str, path_to_parent: str, **options: Any) -> str:
+def _sidebar(app: Sphinx, parent: str, path_to_parent: str, **given: Any) -> str:
     def rebased(found: re.Match[str]) -> str:
         if found[1].startswith("#"):
             return f'href="{path_to_parent}{found[1].rstrip("#")}"'
@@ -43,7 +45,10 @@ def _sidebar(app: Sphinx, parent: str, path_to_parent: str, **options: Any) -> s
         return f'href="{posixpath.normpath(path)}{"/" * path.endswith("/")}"'
 
     assert isinstance(app.builder, StandaloneHTMLBuilder)
-    return re.sub(r'href="([^":]+)"', rebased, app.builder._get_local_toctree(parent, **options))
+    options = {"collapse": True, "includehidden": False, **given}  # as in Sphinx's templates
+    options["maxdepth"] = options.get("maxdepth") or 0
+    tree = TocTree(app.env).get_toctree_for(parent, app.builder, **options)
+    return re.sub(r'href="([^":]+)"', rebased, app.builder.render_partial(tree)["fragment"])
 
 
 def _note_summary(app: Sphinx, doctree: nodes.document) -> None:

@@ -26,9 +26,10 @@ class Reference:
     def __init__(self, registry: Registry, package: str, plots: Mapping[str, str]) -> None:
         self.registry = registry
         self.pages: dict[str, Page] = {}
-        self.files: dict[str, str] = {}
         self.objects: dict[str, str] = {}
         self.package = package
+        self._included: dict[str, str] = {}
+        self._children: dict[str, list[str]] = defaultdict(list)
         self._anchors: dict[str, dict[str, int]] = defaultdict(dict)
         self._source_pages: dict[str, str] = {}
 
@@ -52,7 +53,17 @@ class Reference:
             self._struct(struct, users[struct.name])
         for file, name in self._source_pages.items():
             self._source(file, name)
-        self.files |= {f"{name}.rst": str(page) for name, page in self.pages.items()}
+
+    def join(self, *, with_sources: bool) -> None:
+        """Put every page in a table of contents, for a builder that makes one document of them."""
+        for parent, names in self._children.items():
+            listed = [name for name in names if with_sources or not name.startswith("source/")]
+            paths = (posixpath.relpath(name, posixpath.dirname(parent) or ".") for name in listed)
+            self.pages[parent].directive(["toctree::", ":hidden:"], "\n".join(paths))
+
+    @property
+    def files(self) -> dict[str, str]:
+        return self._included | {f"{name}.rst": str(page) for name, page in self.pages.items()}
 
     def _operators(self, group: Group) -> list[Operator]:
         operators = (self.registry.ops[name] for name in sorted(group.operators))
@@ -72,6 +83,7 @@ class Reference:
         """A page with a `parent` is not in the sidebar, and shows that page's sidebar."""
         root = "../" if "/" in name else "./"
         if parent:
+            self._children[parent].append(name)
             fields += (":orphan:", f":opdsl-parent: {root}{escape(parent)}")
         scope = (".. default-domain:: py", f".. currentmodule:: {self.package}")
         self.pages[name] = Page(name, at, [f":opdsl-root: {root}", *fields, "", *scope])
@@ -188,7 +200,8 @@ class Reference:
         self._title(page, file)
         anchors = "\n".join(f"{anchor} {line}" for anchor, line in self._anchors[file].items())
         page.directive([f"opdsl-source:: {posixpath.basename(name)}.spec"], anchors)
-        self.files[f"{name}.spec"] = readable(re.sub("\r\n?", "\n", self.registry.sources[file]))
+        text = re.sub("\r\n?", "\n", self.registry.sources[file])
+        self._included[f"{name}.spec"] = readable(text)
 
 
 def _members(struct: Struct) -> Iterator[str]:
