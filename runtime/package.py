@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ def lazy_exports(
             "opdsl cannot run: upgrade opdsl, or run `opdsl build` again"
         )
     namespace = vars(importlib.import_module(package))
+    namespace["__runtime__"] = sys.modules[__package__]
     # An archive cannot be built into, and a frozen program has no sources to check.
     top = Path(namespace.get("__file__") or "").absolute()
     if top.suffix == ".py" and top.is_file():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from types import ModuleType
 
+from ..common.root import other_runtime
 from .core.operator import Operator, operator_of
 from .errors import ParamError
 from .frameworks.framework import native_kernel
@@ -16,8 +17,11 @@ def register_with_torch(package: ModuleType) -> None:
     Call it before ``torch.export.load``.
     """
     from .. import ops
-    from .frameworks import torch_backend, torch_named  # noqa: F401
+    from .frameworks import torch_backend, torch_named, torch_op  # noqa: F401
 
+    if other := other_runtime(package):
+        other.register_with_torch(package)
+        package = ops
     for each in (package, ops):
         for op in _operators("register_with_torch", each):
             torch_named.offer(op)
@@ -30,6 +34,8 @@ def register_with_jax(package: ModuleType) -> list[str]:
     """
     from .frameworks.jax_native import target_of
 
+    if other := other_runtime(package):
+        return list(other.register_with_jax(package))
     found = [(op.name, native_kernel(op, "jax")) for op in _operators("register_with_jax", package)]
     return [target for name, kernel in found if kernel and (target := target_of(name, kernel))]
 

@@ -185,9 +185,19 @@ def refuse_lossy(owner: str, label: str, value: Any, depth: int = 0) -> None:
     masked = sys.modules.get("numpy.ma")
     if masked is not None and isinstance(value, masked.MaskedArray):
         raise DTypeError(owner, f"{label} is a masked array, and its mask would be lost")
+    if _is_of_another_runtime(value):
+        problem = f"{label} is a {type(value).__name__} of another copy of opdsl's runtime"
+        raise DTypeError(owner, f"{problem}; a standalone package takes no tensors or vars")
     if isinstance(value, list | tuple) and depth < 64:  # NumPy's limit on dimensions
         if not WEAK.keys() >= set(map(type, value)):
             for item in value:
                 refuse_lossy(owner, label, item, depth + 1)
     elif depth and (backend := backend_of(value)) and backend is not backends[np.ndarray]:
         raise DTypeError(owner, f"{label} is a list of {backend.name} arrays; stack them first")
+
+
+def _is_of_another_runtime(value: Any) -> bool:
+    """Whether it is a tensor or var that would be taken for plain data, and lose its history."""
+    if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "_become_view_of"):
+        return False
+    return backend_of(value) is None

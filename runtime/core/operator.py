@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ...common.root import other_runtime
 from ..errors import DTypeError, ParamError, ShapeError
 from . import dispatch, dtypes, fastpath, foreign, state
 from .backends import choose, is_array, refuse_lossy, type_of, types_of
@@ -180,6 +182,10 @@ def register_kernel(
     A ``"numpy"`` kernel also serves each framework that has no kernel of its own. What is already
     compiled keeps the old kernel.
     """
+    package = str(getattr(function, "__module__", "")).rpartition(".")[0]
+    if other := other_runtime(sys.modules.get(package)):
+        other.register_kernel(function, kernel, backend=backend, shape=shape, out_dtype=out_dtype)
+        return
     op = operator_of(function)
     if op is None:
         name = getattr(function, "__name__", repr(function))

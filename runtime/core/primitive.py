@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from ...common.locks import cached_property
+from ...common.root import ROOT
 from .fields import Field
 from .formulas import Formula, Formulas, Gradient
 from .kernels import DTypeRule, Implementation, Loader, ShapeRule, loaded
 from .traits import Traits, traits_of
 
-_BUILTINS = __name__.removesuffix("runtime.core.primitive") + "ops."
+_BUILTINS = f"{ROOT}.ops."
 
 
 class Primitive:

@@ -8,8 +8,8 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypedDict, TypeVar, cast
 
+from ..arrays.graph import GraphBuilder
 from ..binding import Operator
-from ..compiler.standard import Graph
 from ..core import foreign
 from ..core.composite import Composite
 from ..core.fields import Field
@@ -28,7 +28,7 @@ class Options(TypedDict, total=False):
     name: str | None
     comp_node: str | None
     config: Config | None
-    comp_graph: Graph | None
+    comp_graph: GraphBuilder | None
 
 
 class Declaration(Operator):

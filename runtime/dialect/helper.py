@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..arrays.graph import Var, graph_of
-from ..compiler.standard import Graph
+from ..arrays.graph import GraphBuilder, Var, graph_of
 from ..core import backends
 from ..core.backends import is_host_data
 from ..core.builtins import builtin
@@ -27,25 +26,33 @@ _SHAPE = Field("a shape", int | tuple[int, ...])
 class Helper:
     """`_helper` during one call of the function `name`, which may have been given a graph."""
 
-    def __init__(self, name: str, graph: Graph | None) -> None:
+    def __init__(self, name: str, graph: GraphBuilder | None) -> None:
         self._name = name
         self._graph = graph
 
     def canonize_input_vars(
-        self, inputs: Any, *, comp_graph: Graph | None = None, config: object = None
+        self, inputs: Any, *, comp_graph: GraphBuilder | None = None, config: object = None
     ) -> list[Any]:
         """A list of array values. One nested list is opened, and constants join the graph."""
         values = (inputs,) if backends.is_array(inputs) else tuple(inputs)
         return as_arrays(self._name, variadic_members(values), comp_graph or self._graph)
 
     def canonize_reshape(
-        self, inputs: Iterable[Any], *, comp_graph: Graph | None = None, config: object = None
+        self,
+        inputs: Iterable[Any],
+        *,
+        comp_graph: GraphBuilder | None = None,
+        config: object = None,
     ) -> list[Any]:
         source, shape = inputs
         return as_arrays(self._name, [source, self._shape_array(shape)], comp_graph or self._graph)
 
     def canonize_shape_input(
-        self, inputs: Iterable[Any], *, comp_graph: Graph | None = None, config: object = None
+        self,
+        inputs: Iterable[Any],
+        *,
+        comp_graph: GraphBuilder | None = None,
+        config: object = None,
     ) -> list[Any]:
         (shape,) = inputs
         return as_arrays(self._name, [self._shape_array(shape)], comp_graph or self._graph)
@@ -101,7 +108,7 @@ class Helper:
         return np.array(self._sizes(shape), np.int64)
 
 
-def as_arrays(name: str, values: Iterable[Any], graph: Graph | None) -> list[Any]:
+def as_arrays(name: str, values: Iterable[Any], graph: GraphBuilder | None) -> list[Any]:
     """Each value as an array, and in `graph` or that of the vars among them. None stays None."""
     arrays = [
         backends.as_numpy(name, f"input {position}", value)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import utility
-from ..compiler.standard import Graph
+from ..arrays.graph import GraphBuilder
 from ..core import backends, dispatch
 from ..core.builtins import builtin
 from ..core.fields import Field
@@ -44,7 +44,7 @@ class Invocation:
         self.comp_graph = common.get("comp_graph")
         self.dtype = _DTYPE.convert(op.name, dtype)
         self.config = self._configured(common.get("config"))
-        if not isinstance(self.comp_graph, Graph | None):
+        if not isinstance(self.comp_graph, GraphBuilder | None):
             raise ParamError(op.name, f"comp_graph must be a Graph, got {self.comp_graph!r}")
 
         self.cvt_result_kwargs: dict[str, Any] = {}
@@ -70,7 +70,7 @@ class Invocation:
         name: object,
         comp_node: object,
         config: Config | None,
-        comp_graph: Graph | None,
+        comp_graph: GraphBuilder | None,
     ) -> Any:
         """Reduce with `impl`, which keeps the axis."""
         with labelled_by(config):

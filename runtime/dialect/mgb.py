@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..compiler.standard import Graph
 from ..core import backends
 
 if TYPE_CHECKING:
@@ -80,7 +79,6 @@ class _Bindings:
 class Mgb:
     """`_mgb` during one call."""
 
-    CompGraph = Graph
     SharedScalar = SharedScalar
 
     class SymbolVar(metaclass=_AnyArray):
@@ -89,6 +87,13 @@ class Mgb:
     def __init__(self, call: Invocation) -> None:
         self._call = call
         self._Opr = _Bindings(call)
+
+    @property
+    def CompGraph(self) -> type:
+        """Imported late: a standalone package carries the compiler only if a spec names it."""
+        from ..compiler.standard import Graph
+
+        return Graph
 
     def _create_opr(
         self, name: str, inputs: Iterable[Any], params: Iterable[Any], config: Config | None

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...common.locks import fork_safe_lock
+from ...common.root import IS_COPY, ROOT
 from ..core.call import Call
 from ..core.native import NativeKernel
 from ..core.shapes import Signature
@@ -28,7 +29,8 @@ def target_of(name: str, kernel: NativeKernel) -> str | None:
 
     A name can be registered only once, and compiled code is cached by it, so it holds the digest.
     """
-    tag = hashlib.sha256(f"{kernel.digest} {kernel.key}".encode()).hexdigest()[:16]
+    owner = ROOT if IS_COPY else ""  # Two packages may have been built from the same sources.
+    tag = hashlib.sha256(f"{owner}{kernel.digest} {kernel.key}".encode()).hexdigest()[:16]
     target = f"opdsl_{name.encode('ascii', 'ignore').decode()}_{tag}"
     with _lock:
         if target not in _accepted:

@@ -11,6 +11,7 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
+from ...common.root import IS_COPY
 from ..core.backends import Access, Shortcut, backends
 from ..core.call import Call
 from ..core.dtypes import DType, NDArray
@@ -18,7 +19,7 @@ from ..core.foreign import symbolic_type
 from ..core.primitive import Primitive
 from ..core.shapes import ArrayType, is_static, surely_equal
 from ..errors import GradError, OpError, ParamError, blame
-from . import torch_autograd, torch_eager, torch_onnx, torch_op  # noqa: F401 (it defines `call`)
+from . import torch_autograd, torch_eager, torch_onnx
 from .framework import (
     Framework,
     carries,
@@ -41,6 +42,9 @@ from .torch_tensors import (
     to_numpy,
     torch_dtype,
 )
+
+if not IS_COPY:  # An opdsl of the first release fails if another has defined `opdsl.call`.
+    from . import torch_op  # noqa: F401
 
 
 class _TorchBackend(Framework):

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import re
 import sys
 from pathlib import Path
 
@@ -17,12 +18,13 @@ import torch
 
 from ... import __version__
 from ...common.builds import build_of
+from ...common.root import ROOT
 from ..core.primitive import Primitive
 from ..core.state import generated_modules
 from .torch_names import PROCESS, package_of
 
-_BUILTINS = __name__.removesuffix("runtime.frameworks.torch_caches") + "ops"
-_TAG = "+opdsl-"
+_BUILTINS = f"{ROOT}.ops"
+_TAG = f"+{ROOT}-"  # The user, and each standalone package, has a part of the tag too.
 
 
 def build_number(op: Primitive, serial: int) -> int:
@@ -37,8 +39,9 @@ def announce() -> None:
     packages = sorted({module.__name__.rpartition(".")[0] for module in modules} - {_BUILTINS})
     registered = [(op.name, _registered(op)) for op in ops if op.registered]
     key = _digest(_own_code(), *map(_package, packages), registered)
-    users_tag = torch.compiler.config.cache_key_tag.partition(_TAG)[0]
-    torch.compiler.config.cache_key_tag = f"{users_tag}{_TAG}{key}"
+    tag = torch.compiler.config.cache_key_tag
+    before, *after = re.split(f"{re.escape(_TAG)}[0-9a-f]{{64}}", tag)
+    torch.compiler.config.cache_key_tag = "".join([before, _TAG, key, *after])
 
 
 def _package(name: str) -> object:

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from ...common.root import other_runtime, own
 from ..core.backends import backends, types_of
 from ..core.call import resolve_cast
 from ..core.operator import Operator, operator_of
@@ -30,6 +32,9 @@ def _forward(
     tensors: Sequence[torch.Tensor], text: str, sizes: Sequence[Any] | None = None
 ) -> list[torch.Tensor]:
     name, present, written = _parsed(text)
+    if other := other_runtime(_package(name)):
+        forward = importlib.import_module(".frameworks.torch_op", other.__name__)._forward
+        return list(forward(tensors, text, sizes))
     op, given, values = _operator(name), iter(tensors), iter(sizes or ())
     unknown = written.keys() - {field.name for field in op.fields}
     if unknown:
@@ -58,19 +63,25 @@ def _parsed(text: str) -> tuple[str, list[bool], dict[str, Any]]:
     return ast.unparse(node.func), [isinstance(x, ast.Name) for x in node.args], fields
 
 
+def _package(name: str) -> object:
+    package = own(name.rpartition(".")[0])
+    parent, _, submodule = package.rpartition(".")  # A package imports those at their first use.
+    return sys.modules.get(package) or getattr(sys.modules.get(parent), submodule, None)
+
+
 def _operator(name: str) -> Operator:
     package, _, function = name.rpartition(".")
-    parent, _, submodule = package.rpartition(".")  # A package imports those at their first use.
-    module = sys.modules.get(package) or getattr(sys.modules.get(parent), submodule, None)
-    op = operator_of(getattr(module, function, None))
+    op = operator_of(getattr(_package(name), function, None))
     if op is None:
         raise OpError(function, f"is not an operator of an imported package; import {package}")
     return op
 
 
 _library = torch.library.Library("opdsl", "FRAGMENT")
-for _name in ("call", "call_with_effect"):
-    _library.define(_name + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe])
-    for _key in ("CompositeImplicitAutograd", "FuncTorchBatched"):
-        _library.impl(_name, _forward, _key)
-torch.fx.node.has_side_effect(torch.ops.opdsl.call_with_effect.default)
+if not hasattr(torch.ops.opdsl, "call"):  # Else another copy of the runtime forwards to this one.
+    _tags = [torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe]
+    for _name in ("call", "call_with_effect"):
+        _library.define(_name + _SCHEMA, tags=_tags)
+        for _key in ("CompositeImplicitAutograd", "FuncTorchBatched"):
+            _library.impl(_name, _forward, _key)
+    torch.fx.node.has_side_effect(torch.ops.opdsl.call_with_effect.default)
