@@ -7,6 +7,10 @@ import sys
 MANIFEST = ".opdsl-files"
 
 
+class Verbatim(bytes):
+    """A file's content in which a line ending is data, and not a matter of the platform."""
+
+
 def on_disk(name: str) -> str:
     """How to spell a name to open it. Under the C locale, Python takes UTF-8 only as raw bytes."""
     if sys.getfilesystemencoding() != "ascii":
@@ -25,7 +29,11 @@ def with_lf(data: bytes) -> bytes:
 
 
 def digest(data: bytes) -> str:
-    return hashlib.sha256(with_lf(data)).hexdigest()[:16]
+    return exact_digest(with_lf(data))
+
+
+def exact_digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def listed(manifest: bytes) -> set[tuple[str, str]]:

@@ -15,6 +15,7 @@ from typing import Any
 from ..dsl import evaluate, model, writer
 from ..dsl.build import temporary_package
 from ..dsl.diagnostics import suggest
+from ..dsl.emit.data import data_copies
 from ..dsl.emit.package import package_files
 from ..dsl.loader import Loaded, load
 from ..dsl.settings import BUILTIN_PACKAGE, SettingsError
@@ -86,7 +87,9 @@ class Library:
     def _copies(self) -> Path:
         """The specs in UTF-8. A package carries only those that its functions need."""
         folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="opdsl-")))
-        writer.write_tree(folder, dict(self.registry.sources))
+        sources = self.registry.sources
+        data = data_copies(self.registry, {file: file for file in sources})
+        writer.write_tree(folder, {**sources, **data})
         return folder
 
     def _samples(self, op: model.Operator) -> Samples | None:

@@ -24,6 +24,7 @@ class Problem(StrEnum):
     LIMIT = "E105"
     NO_SPECS = "E106"
     DECLARED_IN_HELPER = "E107"
+    DATA_FILE = "E108"
 
     UNKNOWN_KEYWORD = "E201"
     WRONG_ARGUMENTS = "E202"
@@ -64,6 +65,8 @@ class Problem(StrEnum):
 
     PYTHON_WARNING = "W101"
     NOTHING_DECLARED = "W102"
+    FILE_NOT_CARRIED = "W103"
+    UNKNOWN_DATA_FILE = "W104"
     HIDDEN_FIELD = "W301"
     UNSUPPORTED_NAME = "W302"
     LEADING_AXIS = "W401"

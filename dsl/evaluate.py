@@ -11,17 +11,18 @@ import builtins
 import importlib
 import marshal
 import os
+import posixpath
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from importlib.util import MAGIC_NUMBER, source_hash
 from pathlib import Path, PurePosixPath
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ..common.files import on_disk
+from ..common.files import exact_digest, on_disk
 from ..common.locks import fork_safe_lock
 from .vocabulary import WORDS, Call, declarations, python_name
 
@@ -29,6 +30,10 @@ if TYPE_CHECKING:
     import ast
 
     from ..common.builds import Build
+
+# Beside the copies of the specs, where no module or package can have such a name.
+DATA_FOLDER = "data-files"
+DATA_INDEX = "data-files.json"
 
 _lock = fork_safe_lock()
 _carried: dict[tuple[Path, str], Evaluator] = {}
@@ -67,6 +72,22 @@ def role(keyword: str, key: object = None) -> str:
     return keyword if key is None else f"{keyword}.{key}"
 
 
+def data_key(file: str, name: str | os.PathLike[str]) -> str:
+    """The path from the specs' root of what the spec or helper `file` calls `name`."""
+    return posixpath.normpath(posixpath.join(posixpath.dirname(file), Path(name).as_posix()))
+
+
+def data_place(key: str) -> str:
+    """Where `DATA_FOLDER` has a file. The first folder counts the steps above the specs' root."""
+    parts = key.split("/")
+    steps = parts.count("..")
+    return on_disk("/".join([str(steps), *parts[steps:]]))
+
+
+def is_within(key: str, other: str) -> bool:
+    return f"{key}/".startswith(f"{other}/")
+
+
 def _roles(declaration: Call) -> Iterator[tuple[str, Callable[..., Any]]]:
     for keyword in ("kernel", "shape", "out_dtype", "samples"):
         value = declaration.keywords.get(keyword)
@@ -99,6 +120,7 @@ class Evaluator:
         self.prefix = prefix
         self.build = build
         self._helpers: dict[PurePosixPath, ModuleType] = {}
+        self._data: dict[tuple[str, str], Path] = {}
         # Helpers that are still running. Only their thread sees them, so a child forked by another
         # one runs them afresh.
         self._thread = threading.local()
@@ -120,10 +142,15 @@ class Evaluator:
         return declared
 
     def run_statements(self, module: ModuleType, file: str) -> None:
-        path = self.path(file)
-        source = self.build.read(f"{self.root.name}/{file}") if self.build else path.read_bytes()
-        for code in _cached_code(path, source):
+        for code in _cached_code(self.path(file), self._read(file)):
             exec(code, vars(module))
+
+    def data_file(self, file: str, call: Call) -> Path:
+        """What `data_file` returns to `file`. A kernel may ask at every call."""
+        asked = file, os.fspath(call.name)
+        if asked not in self._data:
+            self._data[asked] = self._checked_data(*asked)
+        return self._data[asked]
 
     def path(self, file: str | PurePosixPath) -> Path:
         return self.root / on_disk(str(file))
@@ -161,6 +188,38 @@ class Evaluator:
             self._helpers[path] = module
             return module
 
+    def _checked_data(self, file: str, name: str) -> Path:
+        index = self._data_index
+        key = data_key(index["originals"].get(file, file), name)
+        digests = {x: found for x, found in index["digests"].items() if is_within(x, key)}
+        if not digests:
+            raise FileNotFoundError(
+                f"data_file({name!r}) in {file}: the package does not carry this, since the build "
+                "did not see it named. Name the file, or its folder, with a literal."
+            )
+        for each, expected in digests.items():
+            path = self.root / DATA_FOLDER / data_place(each)
+            if not path.is_file() or exact_digest(path.read_bytes()) != expected:
+                raise RuntimeError(
+                    f"data_file({name!r}) in {file}: {path} is missing, or is not from the build "
+                    "that was imported. After a new build, restart Python. A wheel has the file "
+                    f"only if its package data includes '_specs*/{DATA_FOLDER}/**'."
+                )
+        return self.root / DATA_FOLDER / data_place(key)
+
+    @cached_property
+    def _data_index(self) -> dict[str, dict[str, str]]:
+        import json
+
+        if not self._is_file(PurePosixPath(DATA_INDEX)):
+            return {"originals": {}, "digests": {}}
+        return dict(json.loads(self._read(DATA_INDEX)))
+
+    def _read(self, file: str) -> bytes:
+        if self.build:
+            return self.build.read(f"{self.root.name}/{file}")
+        return self.path(file).read_bytes()
+
     def _is_file(self, file: PurePosixPath) -> bool:
         if self.build:
             return f"{self.root.name}/{file}" in self.build.digests
@@ -174,10 +233,13 @@ class Evaluator:
         self, name: PurePosixPath, file: PurePosixPath, folder: PurePosixPath
     ) -> ModuleType:
         module = ModuleType(f"{self.prefix}.{'.'.join(name.parts)}")
-        importer = partial(self._import, folder, file.parent)
+        hooks = {
+            "__import__": partial(self._import, folder, file.parent),
+            "__data_file__": partial(self.data_file, str(file)),
+        }
         vars(module).update(
             __file__=str(self.path(file)),
-            __builtins__={**vars(builtins), **WORDS, "__import__": importer},
+            __builtins__={**vars(builtins), **WORDS, **hooks},
         )
         sys.modules[module.__name__] = module  # dataclasses and pickle look a module up by name
         return module

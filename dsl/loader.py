@@ -18,7 +18,9 @@ from types import CodeType, ModuleType
 from . import diagnostics, sources
 from .checks import Spec, check, check_file_names
 from .checks.report import Report
+from .data_files import DataFiles, opens_go_to
 from .diagnostics import Diagnostic, Problem, suggest
+from .emit.binding import callables
 from .evaluate import Evaluator, compile_statement
 from .model import ImportedCallable, Location, Registry
 from .native_sources import NativeSources, decoded
@@ -35,7 +37,8 @@ class Loaded:
     """What a load found. `registry` is None if any finding is an error.
 
     `paths` and `texts` give each file that was read by its key in the registry. `specs` are the
-    files and folders that were asked for.
+    files and folders that were asked for, and `data_paths` those that `data_file` named, even
+    missing ones.
     """
 
     registry: Registry | None
@@ -43,6 +46,7 @@ class Loaded:
     paths: dict[str, Path]
     texts: Mapping[str, Sequence[str]]
     specs: tuple[Path, ...]
+    data_paths: tuple[Path, ...] = ()
 
     def render(self, diagnostic: Diagnostic, *, colour: bool = False) -> str:
         at = diagnostic.location
@@ -88,14 +92,18 @@ def load(
         help = "a spec is a .py or .oprdecl file whose name starts with neither '_' nor '.'"
         report.add(Diagnostic(Problem.NO_SPECS, message, None, help))
 
-    reader, natives = _Reader(root, report), NativeSources(root)
-    with _contained(reader.prefix):
+    cleanup = ExitStack()
+    data = DataFiles(root, report, cleanup)
+    reader, natives = _Reader(root, report, data), NativeSources(root)
+    with cleanup, _contained(reader.prefix):
         builtins = {} if package == BUILTIN_PACKAGE else builtin_registry().ops
         registry = check(reader.specs(files, progress), builtins, natives, report, progress)
         reader.carry_helpers(registry)
-        check_file_names([*reader.texts, *natives.files], report)
+        reader.carry_data(registry, files, list(map(natives.path, natives.files)))
+        check_file_names([*reader.texts, *natives.files, *data.files], report)
         paths_read = {file: reader.path(file) for file in sorted(reader.parsed)}
         paths_read |= {file: natives.path(file) for file in natives.files}
+        paths_read |= {file: data.path(file) for file in data.files}
         # Freed now, the syntax trees are never scanned by the garbage collector.
         found = report.close()
         reader.parsed.clear()
@@ -103,7 +111,8 @@ def load(
     texts = dict(sorted(reader.texts.items()))
     native = dict(sorted(natives.files.items()))
     registry = replace(registry, sources=texts, native_sources=native, native_depth=natives.depth)
-    texts = texts | {file: decoded(data) for file, data in native.items()}
+    registry = replace(registry, data_files=dict(sorted(data.files.items())))
+    texts = texts | {file: decoded(code) for file, code in native.items()}
     failed = any(diagnostic.severity == "error" for diagnostic in found)
     return Loaded(
         None if failed else registry,
@@ -111,6 +120,7 @@ def load(
         paths_read,
         {file: text.split("\n") for file, text in texts.items()},
         tuple(Path(os.path.abspath(path)) for path in paths),
+        tuple(sorted(data.named)),
     )
 
 
@@ -146,9 +156,10 @@ def _contained(prefix: str) -> Iterator[None]:
 class _Reader(Evaluator):
     """Runs specs one statement at a time, and goes on after one that fails."""
 
-    def __init__(self, root: Path, report: Report) -> None:
+    def __init__(self, root: Path, report: Report, data: DataFiles) -> None:
         super().__init__(root, f"_opdsl_specs_{next(_loads)}")
         self.report = report
+        self.data = data
         self.texts: dict[str, str] = {}
         self.parsed: dict[str, Source | Unusable] = {}
         self._spec = ""
@@ -164,7 +175,8 @@ class _Reader(Evaluator):
         return specs
 
     def execute(self, module: ModuleType, file: str) -> list[Call]:
-        declared = super().execute(module, file)
+        with self.data.watching(self._source(file)):
+            declared = super().execute(module, file)
         if file != self._spec:
             for call in declared:
                 message = f"the helper {file} calls {call.function} when it is imported"
@@ -192,6 +204,20 @@ class _Reader(Evaluator):
                 spoilt |= _bound_by(statement)
                 lines = source.lines[statement.lineno - 1 : statement.end_lineno]
                 self.report.skipped("\n".join(lines))
+
+    def data_file(self, file: str, call: Call) -> Path:
+        return self.data.give(file, call)
+
+    def carry_data(self, registry: Registry, specs: Sequence[str], native: list[Path]) -> None:
+        """Reads the data files that only a kernel names, and warns of files that get left out."""
+        parsed = [source for source in self.parsed.values() if isinstance(source, Source)]
+        for source in parsed:
+            self.data.carry_unreached(source)
+        # Only a spec with a callable is run again, away from its folder, and so are its helpers.
+        ops = registry.ops.values()
+        again = {each.file for op in ops for each in (*callables(op), op.samples) if each}
+        once = set(specs) - again
+        self.data.warn_of_others([x for x in parsed if again and x.file not in once], native)
 
     def carry_helpers(self, registry: Registry) -> None:
         """Reads the helpers that only a kernel imports, or that a "module:function" names."""
@@ -227,6 +253,7 @@ class _Reader(Evaluator):
             raise source
         return source
 
+    @opens_go_to(None)
     def _parse(self, file: str) -> Source:
         path = self.path(file)
         text = self.texts[file] = sources.read(path, file)
@@ -279,6 +306,8 @@ class _Reader(Evaluator):
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
             known = itertools.chain(WORDS, frame.f_globals, frame.f_locals)
             return self.report.suggest(error.name, known, f"define or import {error.name!r} first")
+        if isinstance(error, FileNotFoundError):
+            return "name each file that a spec reads, or its folder, with data_file"
         if isinstance(error, AttributeError) and error.name:
             return suggest(error.name, dir(error.obj), "check the attribute's name")
         if isinstance(error, ModuleNotFoundError) and error.name:

@@ -381,7 +381,8 @@ class Registry:
     `sources` holds the decoded text of each spec and helper module, by a relative POSIX path
     that does not depend on the working folder or the order of the arguments. `native_sources` holds
     the C and C++ files likewise. Their paths may start with "..", and `native_depth` leads from the
-    highest folder that they reach down to where the paths start.
+    highest folder that they reach down to where the paths start. `data_files` holds what
+    `data_file` named, by paths like those, and a folder as its files.
     """
 
     ops: Mapping[str, Operator]
@@ -390,3 +391,4 @@ class Registry:
     sources: Mapping[str, str]
     native_sources: Mapping[str, bytes] = field(default_factory=dict)
     native_depth: str = "."
+    data_files: Mapping[str, bytes] = field(default_factory=dict)

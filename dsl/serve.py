@@ -66,8 +66,9 @@ def _saves(settings: Settings, read: set[Path]) -> Iterator[None]:
             return False
         if path.name.startswith((".", "__pycache__")) or path.parent.name.startswith(".opdsl"):
             return False
+        was_read = not read.isdisjoint((path, *path.parents))  # a folder of data may gain a file
         moved_folder = change != change.modified and not path.suffix and not path.is_file()
-        return moved_folder or path.suffix in _SUFFIXES or path in specs or path in read
+        return moved_folder or path.suffix in _SUFFIXES or path in specs or was_read
 
     def beyond(folders: set[Path], recursive: bool) -> set[Path]:
         above = (lambda path: path.parents) if recursive else (lambda path: [path.parent])
@@ -96,7 +97,7 @@ def _saves(settings: Settings, read: set[Path]) -> Iterator[None]:
 
 
 def _rebuild(settings: Settings, server: _Server, echo: Callable[[str], None]) -> list[Path]:
-    """Gives the C and C++ files that it read."""
+    """Gives the C and C++ files that it read, and the data files and folders."""
     built = build(settings)
     findings = "\n\n".join(map(built.loaded.render, built.diagnostics))
     if findings:
@@ -105,7 +106,8 @@ def _rebuild(settings: Settings, server: _Server, echo: Callable[[str], None]) -
     if built.ok:
         server.version = secrets.token_hex(8)
     echo("Built the site." if built.ok else "The build failed; the last good site stays up.")
-    return [path.resolve() for path in built.loaded.paths.values() if path.suffix not in SUFFIXES]
+    others = [path for path in built.loaded.paths.values() if path.suffix not in SUFFIXES]
+    return [path.resolve() for path in (*others, *built.loaded.data_paths)]
 
 
 class _Server(ThreadingHTTPServer):

@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 import sys
 from contextvars import ContextVar
+from os import PathLike
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, Self
 
@@ -147,6 +149,16 @@ def pdef(*args: Any, **keywords: Any) -> Pdef:
     return struct
 
 
+def data_file(path: str | PathLike[str]) -> Path:
+    """A file or folder for the package to carry. `path` starts at the calling file's folder."""
+    caller = sys._getframe(1)
+    if find := caller.f_builtins.get("__data_file__"):
+        found: Path = find(Call("data_file", (path,), {}))
+        return found
+    # The caller was imported in the ordinary way, as a test may import a helper.
+    return Path(caller.f_code.co_filename).parent.joinpath(path).resolve(strict=True)
+
+
 def camel2underscore(name: str) -> str:
     """The default Python name of an operator: ``ROIAlign`` gives ``roi_align``."""
     return _WORD_START.sub("_", name).lower()
@@ -162,5 +174,5 @@ def python_name(declaration: Call) -> str:
 
 WORDS = {
     word.__name__: word
-    for word in (Doc, Field, Native, camel2underscore, decl_opr, decl_raw_opr, pdef)
+    for word in (Doc, Field, Native, camel2underscore, data_file, decl_opr, decl_raw_opr, pdef)
 }

@@ -16,7 +16,7 @@ from opdsl import runtime as rt
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.rst"))]
 SPEC_BLOCKS = {
-    ".rst": r"code-block:: (?:python|c|cpp)\n +:caption: opdefs/(\S+)\n((?:\n| .*\n)+)",
+    ".rst": r"code-block:: (?:python|c|cpp|text)\n +:caption: opdefs/(\S+)\n((?:\n| .*\n)+)",
     ".md": r"```(?:python|c)\n(?:#|//) opdefs/(\S+)\n((?s:.*?))```",
 }
 

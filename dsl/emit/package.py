@@ -9,8 +9,10 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from ...common.files import digest
+from ..evaluate import DATA_INDEX
 from ..model import Group, Registry, short_name
 from . import binding
+from .data import data_copies
 from .group import Layout, group_module
 from .native import native_folder
 from .scope import Scope
@@ -63,15 +65,20 @@ def package_files(
         name: [each for op in group.operators for each in registry.ops[op].function_names]
         for name, group in modules.items()
     }
+    specs = scope.fresh("_specs")
     layout = Layout(
         homes={function: name for name, names in functions.items() for function in names},
-        carried=_carried_paths(registry, scope.fresh("_specs")),
+        carried=_carried_paths(registry, specs),
         native=(native.name, native.digest) if native else None,
     )
-    files = {
+    copies = {file: path.removeprefix(f"{specs}/") for file, path in layout.carried.items()}
+    data = {f"{specs}/{name}": each for name, each in data_copies(registry, copies).items()}
+    files: dict[str, str | bytes] = {
         "params.py": params_module(registry),
         "py.typed": "",
         **_carried_files(registry, layout.carried),
+        # The index has the digests of the data files.
+        **{name: each for name, each in data.items() if name == f"{specs}/{DATA_INDEX}"},
     }
     # What the package and each submodule export, by the module that defines it.
     exports: dict[str, dict[str, list[str]]] = {"": {}}
@@ -85,7 +92,8 @@ def package_files(
         if progress:
             progress("generating", done, len(modules))
     native_files = native.in_package() if native else {}  # which have a digest of their own
-    return {"__init__.py": _top_level(top, sorted(exports), files, scope), **files, **native_files}
+    top_level = _top_level(top, sorted(exports), files, scope)
+    return {"__init__.py": top_level, **files, **data, **native_files}
 
 
 def _by_submodule(group: Group, registry: Registry) -> Iterator[Group]:

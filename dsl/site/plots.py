@@ -21,6 +21,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from ...common.files import exact_digest
 from ..diagnostics import Diagnostic, Problem
 from ..emit import source
 from ..emit.package import package_files
@@ -56,8 +57,10 @@ def draw_plots(
     split = cache(partial(_split_source, registry))
     specs = {group.file for group in registry.groups}
     helpers = _digest(sorted(item for item in registry.sources.items() if item[0] not in specs))
+    data = _digest({name: exact_digest(each) for name, each in registry.data_files.items()})
     keys = {
-        name: _digest([job, helpers, *_code(registry, name, split)]) for name, job in jobs.items()
+        name: _digest([job, helpers, data, *_code(registry, name, split)])
+        for name, job in jobs.items()
     }
 
     stored = _read_store(store)
