@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+from xml.etree import ElementTree
 
 from docutils import nodes
 from docutils.utils.math.latex2mathml import tex2mathml
@@ -42,14 +43,22 @@ _SYNONYMS = (
             "stackrel": r"\\overset",
         }.items()
     ),
+    # Without braces around it, docutils makes all that follows bold.
+    (r"\\boldsymbol\s*(?:\{(?:[^{}]|\{[^{}]*\})*\}|\\[A-Za-z]+|\w)", r"{\g<0>}"),
 )
 _SYMBOLS = {code: tex for code, tex in uni2tex_table.items() if not chr(code).isalpha()}
 # Browsers space a bar or a slash as an operator, and put no space between `tanh` and `x`.
 _SPACING = (
     (r"<mo( [^>]*)?>(?=[|‖/])", r'<mo\1 lspace="0" rspace="0">'),
     (r'<mo>(?=(?:max|min)</mo>\s*<mo stretchy="false">\()', '<mo rspace="0">'),
-    (r"<mo>(&ApplyFunction;</mo>\s*<(?:mi|mn|msub|msup)\b)", r'<mo rspace="0.17em">\1'),
+    (r"<mo>(&ApplyFunction;</mo>\s*<(?:mi|mn|msub|msup|mfrac|msqrt)\b)", r'<mo rspace="0.17em">\1'),
 )
+_NAMESPACE = ' xmlns="http://www.w3.org/1998/Math/MathML"'
+# Chromium stretches no line over its operand, and has no `menclose`, so these become borders.
+_BORDERS = {"mover": "-top", "munder": "-bottom", "menclose": ""}
+_LINES = ("_", "\N{MODIFIER LETTER MACRON}")
+# Fonts have wide forms of the combining accents only.
+_WIDE_ACCENTS = {"^": "\N{COMBINING CIRCUMFLEX ACCENT}", "~": "\N{COMBINING TILDE}"}
 
 
 class InlineFormula(nodes.math):
@@ -116,10 +125,29 @@ def render(tex: str, *, block: bool = False) -> tuple[str, str | None]:
     try:
         known = _replaced(_SYNONYMS, tex).translate(_SYMBOLS)
         markup = _replaced(_SPACING, tex2mathml(known, as_block=block))
-        return markup.replace("&ApplyFunction;", "&#x2061;"), None  # XML has no such entity
+        return _for_every_browser(markup), None
     except Exception as error:  # docutils reports bad LaTeX with errors of many kinds
         fault = str(error).partition("\n")[0] or type(error).__name__
         return f'<code class="literal">{html.escape(tex)}</code>', fault
+
+
+def _for_every_browser(markup: str) -> str:
+    """Keep to the core of MathML, which is all that Chromium draws, and to XML's own entities."""
+    markup = markup.replace(_NAMESPACE, "").replace("&ApplyFunction;", "\N{FUNCTION APPLICATION}")
+    tree = ElementTree.fromstring(markup)
+    for element in list(tree.iter()):
+        mark = element[-1] if element.tag in ("mover", "munder") else None
+        if mark is not None and mark.text in _WIDE_ACCENTS and mark.get("stretchy") != "false":
+            mark.text = _WIDE_ACCENTS[mark.text]
+            mark.set("stretchy", "true")
+            element.set("accent", "true")
+        elif element.tag == "menclose" or (mark is not None and mark.text in _LINES):
+            side = _BORDERS[element.tag]
+            style = f"border{side}: 0.06em solid; padding{side}: 0.1em; margin-inline: 0.05em"
+            element.tag, element.attrib = "mrow", {"style": style}
+            element[:] = [child for child in element if child is not mark]
+    markup = ElementTree.tostring(tree, "unicode", short_empty_elements=False)
+    return markup.replace("<math", f"<math{_NAMESPACE}", 1)
 
 
 def _replaced(rules: tuple[tuple[str, str], ...], text: str) -> str:
