@@ -131,7 +131,8 @@ class Reference:
     def _operator(self, op: Operator, group: Group, plot: str | None) -> None:
         group_page = f"groups/{group.name}"
         parent = group_page if self._in_sidebar else "index"
-        page = self._start(f"ops/{op.name}", ":opdsl-suggest:", parent=parent, at=op.location)
+        names = _searched_as(op.declared_name, *op.function_names[1:])
+        page = self._start(f"ops/{op.name}", names, parent=parent, at=op.location)
         classes = ["opdsl-object"] + ["opdsl-deprecated"] * (op.deprecated is not None)
         self._title(page, op.name, *classes, trail=[_link(group.title, f"../{group_page}")])
         document = describe(op, self.registry)
@@ -152,9 +153,7 @@ class Reference:
 
     def _struct(self, struct: Struct, users: list[str]) -> None:
         name = struct.name
-        page = self._start(
-            f"params/{name}", ":opdsl-suggest:", parent="structs", at=struct.location
-        )
+        page = self._start(f"params/{name}", _searched_as(), parent="structs", at=struct.location)
         self._title(page, name, "opdsl-object", trail=[_link("Parameter structs", "../structs")])
         document = describe_struct(struct, self.registry, users)
         enums = [f"{name}.{enum.name}" for enum in struct.enums]
@@ -202,6 +201,10 @@ class Reference:
         page.directive([f"opdsl-source:: {posixpath.basename(name)}.spec"], anchors)
         text = re.sub("\r\n?", "\n", self.registry.sources[file])
         self._included[f"{name}.spec"] = readable(text)
+
+
+def _searched_as(*other_names: str) -> str:
+    return f":opdsl-search: {escape(' '.join(other_names))}".rstrip()
 
 
 def _members(struct: Struct) -> Iterator[str]:

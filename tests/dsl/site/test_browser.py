@@ -1,5 +1,10 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
+
+from opdsl.dsl.emit.document import first_sentence
+from opdsl.dsl.registry_json import builtin_registry
 
 
 def address(site, name):
@@ -10,7 +15,7 @@ def test_search_open_follow_a_link_and_see_a_formula(site, tab):
     tab.goto(address(site, "index"))
     tab.fill("input.sidebar-search", "leak")
     tab.press("input.sidebar-search", "Enter")
-    tab.locator("#search-results a", has_text="mylib.leak").first.click()
+    tab.locator("#search-results a", has_text="leak").first.click()
     expect(tab.locator("article h1")).to_contain_text("leak")
 
     # Both in one step, since the page may still be scrolling to its anchor.
@@ -28,7 +33,57 @@ def test_search_open_follow_a_link_and_see_a_formula(site, tab):
 
 def test_search_finds_words_of_a_description(site, tab):
     tab.goto(address(site, "search") + "?q=strongest")
-    expect(tab.locator("#search-results li a")).to_have_text(["row_gate"])
+    expect(tab.locator("#search-results h2")).to_have_text("Search Results")
+    expect(tab.locator("#search-results li")).to_have_text([re.compile("^row_gateKeep the")])
+
+
+@pytest.fixture(scope="module")
+def namesakes(library):
+    """The built-in operators' names and descriptions, with nothing to run."""
+    lines = [
+        f"decl_opr({op.declared_name!r}, [], pyname={name!r}, desc={first_sentence(op.desc)!r})"
+        for name, op in sorted(builtin_registry().ops.items())
+        if op.public and re.search("mat|norm|mul|prod|dot|mean|cat|det|stack", name)
+    ]
+    lines.append(r"decl_opr('Odd', inputs=[], pyname='other', desc='A.\n\nZebras.')")
+    sample = library("\n".join(lines))
+    assert sample.build().ok
+    return sample
+
+
+@pytest.mark.parametrize(
+    ("query", "first"),
+    [
+        ("LayerNorm", "layer_norm"),
+        ("layer normalization", "layer_norm"),
+        ("mylib.layer_norm", "layer_norm"),
+        ("matrix product", "matmul"),
+        ("product of matrices", "matmul"),
+        ("average", "mean"),
+        ("concatenate", "concat"),
+        ("determinants", "linalg.det"),
+        ("LinalgDet", "linalg.det"),
+        ("Odd", "other"),
+        ("zebra", "other"),
+    ],
+)
+def test_the_suggestions_and_the_results_agree(namesakes, tab, query, first):
+    tab.goto(address(namesakes, "index"))
+    tab.fill("input.sidebar-search", query)
+    suggested = tab.locator(".opdsl-suggestions a > code")
+    expect(suggested.first).to_have_text(first)
+    names = suggested.all_inner_texts()
+    tab.press("input.sidebar-search", "Enter")
+    expect(tab.locator("#search-results h2")).to_have_text("Search Results")
+    found = tab.locator("#search-results a > code")
+    expect(found.first).to_be_visible()
+    assert found.all_inner_texts()[:8] == names
+    expect(tab.get_by_text("did not match")).to_be_hidden()
+
+
+def test_a_search_for_nothing_known_says_so(site, tab):
+    tab.goto(address(site, "search") + "?q=<b>nosuchword")
+    expect(tab.get_by_text("did not match")).to_be_visible()
 
 
 @pytest.mark.parametrize("typed", ["row g", "RowG"])
