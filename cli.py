@@ -38,6 +38,9 @@ _package = click.option("--package", metavar="NAME", help="The package's name. [
 _package_dir = click.option(
     "--package-dir", type=_FOLDER, metavar="DIR", help="Where it goes. [default: OUT/NAME]"
 )
+_standalone = click.option(
+    "--standalone/--no-standalone", default=None, help="Whether the package carries its runtime."
+)
 _strict = click.option("--strict/--no-strict", default=None, help="Fail on warnings too.")
 
 
@@ -100,6 +103,7 @@ def main() -> None:
 @_package
 @_package_dir
 @click.option("--docs/--no-docs", default=None, help="Whether to build the site. [default: docs]")
+@_standalone
 @_strict
 @click.option("--check", is_flag=True, help="Write nothing; fail if the package is stale.")
 def build(specs: tuple[Path, ...], check: bool, **choices: Any) -> None:
@@ -156,18 +160,28 @@ def check(specs: tuple[Path, ...], format: str, **choices: Any) -> None:
 @_specs
 @click.option("-k", "keyword", metavar="NAME", help="Only operators whose name holds NAME.")
 @click.option("--backend", "backends", metavar="NAME", multiple=True, help="Only this and NumPy.")
-def test(specs: tuple[Path, ...], keyword: str | None, backends: tuple[str, ...]) -> None:
+@_standalone
+def test(
+    specs: tuple[Path, ...], keyword: str | None, backends: tuple[str, ...], standalone: bool | None
+) -> None:
     """Run the conformance tests that follow from the declarations."""
     from .conformance.runner import run
     from .dsl.native_build import compile_kernels
 
-    settings = Settings.find(specs)
+    settings = Settings.find(specs, standalone=standalone)
     loaded, registry = _load_or_exit(settings)
     compiled = compile_kernels(registry)
     if compiled.folder and compiled.binary is None:
         _report(loaded, compiled.diagnostics, sys.stderr)
         sys.exit(1)
-    if not run(loaded, settings.package, keyword=keyword, backends=backends, echo=click.echo):
+    if not run(
+        loaded,
+        settings.package,
+        standalone=settings.standalone,
+        keyword=keyword,
+        backends=backends,
+        echo=click.echo,
+    ):
         sys.exit(1)
 
 
@@ -263,22 +277,25 @@ def show(name: str, specs: tuple[Path, ...]) -> None:
     raise click.ClickException(f"there is no operator {name!r}; {hint}")
 
 
-@main.command(epilog=_examples("opdsl init my_ops"))
-@click.argument("folder", type=_FOLDER, metavar="DIR")
-def init(folder: Path) -> None:
-    """Create an operator library.
+@main.command(epilog=_examples("opdsl init my_ops", "opdsl init my_filters --native"))
+@click.argument("folder", type=_FOLDER, metavar="[DIR]", required=False)
+@click.option("--native", is_flag=True, help="A standalone library with a kernel in C.")
+def init(folder: Path | None, native: bool) -> None:
+    """Create an operator library in DIR, or in the current folder if that is empty.
 
     It builds, tests and installs as it stands. No file is overwritten.
     """
     from .dsl.init import create_library
 
+    if folder is None and any(not name.startswith(".") for name in os.listdir()):
+        raise click.UsageError("this folder is not empty; name a new one, or . to add to this one")
     try:
-        created = create_library(folder)
+        created = create_library(folder or Path(), native=native)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     for path in created:
         click.echo(f"Created {path}")
-    click.echo(f"Next, in {folder}: opdsl build, then opdsl test.")
+    click.echo(f"Next{f', in {folder}' if folder else ''}: opdsl build, then opdsl test.")
 
 
 def _load(settings: Settings) -> Loaded:

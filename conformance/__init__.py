@@ -44,4 +44,4 @@ def _checks(library: Library, op: model.Operator, backends: Sequence[str]) -> li
 
 def _library(specs: Sequence[str | os.PathLike[str]]) -> Library:
     settings = Settings.find([Path(spec) for spec in specs])
-    return Library.load(settings.specs, settings.package)
+    return Library.load(settings.specs, settings.package, settings.standalone)

@@ -19,6 +19,7 @@ from ..dsl.emit.data import data_copies
 from ..dsl.emit.package import package_files
 from ..dsl.loader import Loaded, load
 from ..dsl.settings import BUILTIN_PACKAGE, SettingsError
+from ..runtime import errors
 from .subject import Subject
 from .survey import Samples, Survey, survey
 from .utility import UTILITY_SAMPLES
@@ -28,12 +29,13 @@ from .verdicts import Failure, Skip
 class Library:
     """The specs' package is built in a temporary folder when a check first needs it."""
 
-    def __init__(self, loaded: Loaded, package: str) -> None:
+    def __init__(self, loaded: Loaded, package: str, standalone: bool = False) -> None:
         if loaded.registry is None:
             raise Failure("\n\n".join(map(loaded.render, loaded.diagnostics)))
         self.loaded = loaded
         self.registry: model.Registry = loaded.registry
         self.name = package
+        self.standalone = standalone
         self._cleanup = contextlib.ExitStack()
         self._subjects: dict[str, Subject] = {}
         self._surveys: dict[str, Survey | Skip] = {}
@@ -41,8 +43,8 @@ class Library:
         atexit.register(self.close)
 
     @classmethod
-    def load(cls, specs: Sequence[Path], package: str) -> Library:
-        return cls(load(specs, package=package), package)
+    def load(cls, specs: Sequence[Path], package: str, standalone: bool = False) -> Library:
+        return cls(load(specs, package=package), package, standalone)
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -63,7 +65,7 @@ class Library:
 
     def subject(self, op: model.Operator) -> Subject:
         if op.name not in self._subjects:
-            self._subjects[op.name] = Subject(op, self.registry, self._package)
+            self._subjects[op.name] = Subject(op, self.registry, self._shipped, self._package)
         return self._subjects[op.name]
 
     def survey(self, op: model.Operator) -> Survey:
@@ -82,6 +84,14 @@ class Library:
         if self.name == BUILTIN_PACKAGE and _is_installed(self.registry):
             return importlib.import_module(BUILTIN_PACKAGE)
         return self._cleanup.enter_context(temporary_package(self.loaded, self.name))
+
+    @functools.cached_property
+    def _shipped(self) -> ModuleType:
+        """The form that users get. Checks tell errors apart by class, so it shares those."""
+        if not self.standalone:
+            return self._package
+        package = temporary_package(self.loaded, self.name, standalone=True, shared=[errors])
+        return self._cleanup.enter_context(package)
 
     @functools.cached_property
     def _copies(self) -> Path:

@@ -27,6 +27,7 @@ def run(
     loaded: Loaded,
     package: str,
     *,
+    standalone: bool = False,
     keyword: str | None = None,
     backends: Sequence[str] = (),
     echo: Callable[[str], object],
@@ -34,7 +35,7 @@ def run(
     """Whether no check failed. Raises SettingsError for a keyword or backend that cannot work."""
     start = time.monotonic()
     chosen = choose_backends(backends)
-    with contextlib.closing(Library(loaded, package)) as library:
+    with contextlib.closing(Library(loaded, package, standalone)) as library:
         operators = [op.name for op in library.operators(keyword)]
         report = Report(operators, list(kinds(chosen)))
         echo(report.header())
@@ -65,7 +66,9 @@ def _test_all(library: Library, operators: list[str], backends: list[str]) -> It
     # Forking is not safe once a spec has imported a framework.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
-        work = partial(_test_in_worker, library.loaded.specs, library.name, backends)
+        work = partial(
+            _test_in_worker, library.loaded.specs, library.name, library.standalone, backends
+        )
         yield from pool.map(work, operators)
     finally:
         pool.shutdown(cancel_futures=True)
@@ -80,6 +83,6 @@ _load_once = cache(Library.load)
 
 
 def _test_in_worker(
-    specs: tuple[Path, ...], package: str, backends: list[str], operator: str
+    specs: tuple[Path, ...], package: str, standalone: bool, backends: list[str], operator: str
 ) -> Outcomes:
-    return _test(_load_once(specs, package), backends, operator)
+    return _test(_load_once(specs, package, standalone), backends, operator)

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..dsl import model
 from ..runtime import utility
+from ..runtime.arrays.array import Array
 from ..runtime.core import dispatch
 from ..runtime.core.backends import is_array, types_of
 from ..runtime.core.call import resolve_cast
@@ -37,14 +38,21 @@ class KernelCall(NamedTuple):
 
 @dataclass(eq=False)
 class Subject:
+    """A standalone `package` takes no tensors or vars, so `on_opdsl` is its ordinary form."""
+
     op: model.Operator
     registry: model.Registry
     package: ModuleType
+    on_opdsl: ModuleType
     repeatable: bool = True
 
     @cached_property
     def function(self) -> Callable[..., Any]:
         return attrgetter(self.op.name)(self.package)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _function_on_opdsl(self) -> Callable[..., Any]:
+        return attrgetter(self.op.name)(self.on_opdsl)  # type: ignore[no-any-return]
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -54,7 +62,7 @@ class Subject:
     def primitive(self) -> Operator | None:
         """The runtime's operator, where the function does nothing but run its kernel."""
         op = self.op
-        return None if op.raw or op.bound or op.dialect else operator_of(self.function)
+        return None if op.raw or op.bound or op.dialect else operator_of(self._function_on_opdsl)
 
     @property
     def utility(self) -> bool:
@@ -69,7 +77,11 @@ class Subject:
     def call(self, case: Case, arrays: Iterable[Any] | None = None) -> list[Any]:
         """The arrays that the function returns, given `arrays` in place of the case's own."""
         case = case.copy() if arrays is None else case.with_arrays(arrays)
-        return arrays_in(self.function(*case.inputs, **case.fields))
+        ours = any(
+            isinstance(leaf, Array) for leaf in leaves([*case.inputs, *case.fields.values()])
+        )
+        function = self._function_on_opdsl if ours else self.function
+        return arrays_in(function(*case.inputs, **case.fields))
 
     def reference(self, case: Case) -> list[NDArray]:
         """The results on NumPy arrays, which every other way of calling must give too."""

@@ -15,6 +15,7 @@ from types import ModuleType
 from . import registry_json, writer
 from .diagnostics import Diagnostic, Problem
 from .emit.package import package_files
+from .emit.standalone import COPY
 from .loader import Loaded, load
 from .model import Location
 from .native_build import compile_kernels
@@ -52,7 +53,7 @@ def build(
     diagnostics = list(loaded.diagnostics)
     changed: list[Path] = []
     if loaded.registry is not None and passes(diagnostics, strict=settings.strict):
-        files = package_files(loaded.registry, progress)
+        files = package_files(loaded.registry, progress, standalone=settings.standalone)
         data = {"registry.json": registry_json.dumps(loaded.registry)}
         if settings.package == BUILTIN_PACKAGE:
             files |= data
@@ -72,15 +73,22 @@ def build(
 
 
 @contextlib.contextmanager
-def temporary_package(loaded: Loaded, package: str) -> Iterator[ModuleType]:
-    """The package, imported from a temporary folder under a name that hides no real one."""
+def temporary_package(
+    loaded: Loaded, package: str, *, standalone: bool = False, shared: Iterable[ModuleType] = ()
+) -> Iterator[ModuleType]:
+    """The package, imported from a temporary folder under a name that hides no real one.
+
+    A standalone one uses the `shared` modules of opdsl in place of its own copies of them.
+    """
     assert loaded.registry is not None
     name = f"_{package.replace('.', '_')}_{next(_temporary_numbers)}"
     with tempfile.TemporaryDirectory(prefix="opdsl-") as folder:
-        writer.write_tree(Path(folder), package_files(loaded.registry))
+        writer.write_tree(Path(folder), package_files(loaded.registry, standalone=standalone))
         spec = importlib.util.spec_from_file_location(name, Path(folder, "__init__.py"))
         assert spec is not None and spec.loader is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        for each in shared:
+            sys.modules[f"{name}.{COPY}{each.__name__.removeprefix('opdsl')}"] = each
         try:
             spec.loader.exec_module(module)
             yield module

@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..common.files import exact_digest, on_disk
 from ..common.locks import fork_safe_lock
+from ..common.root import own
 from .vocabulary import WORDS, Call, declarations, python_name
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def imported(
     if evaluator.is_helper(folder, name):
         module: Any = evaluator.import_helper(folder, name.split("."))
     else:
-        module = importlib.import_module(name)
+        module = importlib.import_module(own(name))
     function: Callable[..., Any] = reduce(getattr, attribute.split("."), module)
     return function
 
@@ -262,7 +263,8 @@ class Evaluator:
         elif self.is_helper(folder, name):
             parts = name.split(".")
         else:
-            return builtins.__import__(name, globals, locals, fromlist or (), level)
+            module = builtins.__import__(own(name), globals, locals, fromlist or (), level)
+            return module if fromlist or own(name) == name else sys.modules[own("opdsl")]
         module = self.import_helper(folder, parts)
         for item in fromlist or ():
             if not hasattr(module, item) and self._exists(folder.joinpath(*parts, item)):

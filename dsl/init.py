@@ -17,12 +17,16 @@ _TEMPLATE = Path(__file__).parent / "template"
 _TAKEN = {"opdsl", "numpy", "torch", "jax", "dask", "pytest", *sys.stdlib_module_names}
 
 
-def create_library(folder: Path) -> list[Path]:
+def create_library(folder: Path, *, native: bool = False) -> list[Path]:
     """Write the library and generate its package. If anything is in the way, write nothing."""
     package = _package_name(folder.resolve().name)
+    kind = _TEMPLATE / ("native" if native else "python")
     files = {
-        folder / _target(source): Template(source.read_text("utf-8")).substitute(package=package)
-        for source in sorted(_TEMPLATE.rglob("*.in"))
+        folder / _target(source, top): Template(source.read_text("utf-8")).substitute(
+            package=package
+        )
+        for top, pattern in [(_TEMPLATE, "*.in"), (kind, "**/*.in")]
+        for source in sorted(top.glob(pattern))
     }
     package_dir = folder / "src" / package
     targets = [*files, package_dir]
@@ -37,13 +41,15 @@ def create_library(folder: Path) -> list[Path]:
         with path.open("x", encoding="utf-8", newline="\n") as file:
             file.write(text)
     # So that the library installs before anyone has run a build.
-    settings = Settings((folder / "opdefs",), folder / "_build", package, package_dir, docs=False)
+    settings = Settings(
+        (folder / "opdefs",), folder / "_build", package, package_dir, docs=False, standalone=native
+    )
     return targets if build(settings).ok else list(files)
 
 
-def _target(source: Path) -> Path:
+def _target(source: Path, top: Path) -> Path:
     """Packaging tools leave out dot files, so the template spells the dot."""
-    path = source.relative_to(_TEMPLATE).with_suffix("")
+    path = source.relative_to(top).with_suffix("")
     return path.with_name(path.name.replace("dot-", "."))
 
 

@@ -22,6 +22,7 @@ _KEYS: dict[str, tuple[type, str]] = {
     "package-dir": (str, "a path"),
     "docs": (bool, "true or false"),
     "strict": (bool, "true or false"),
+    "standalone": (bool, "true or false"),
 }
 
 
@@ -41,6 +42,7 @@ class Settings:
     package_dir: Path
     docs: bool = True
     strict: bool = False
+    standalone: bool = False
 
     @classmethod
     def find(
@@ -52,6 +54,7 @@ class Settings:
         package_dir: Path | None = None,
         docs: bool | None = None,
         strict: bool | None = None,
+        standalone: bool | None = None,
     ) -> Settings:
         """Fill in what is not given from the nearest `pyproject.toml`."""
         root, table = _nearest_table()
@@ -69,6 +72,9 @@ class Settings:
             within = all(any(_is_within(spec, own) for own in own_specs) for spec in specs)
             package = "ops" if own_package == BUILTIN_PACKAGE and not within else own_package
         _check_package_name(package)
+        standalone = table.get("standalone", False) if standalone is None else standalone
+        if standalone and package == BUILTIN_PACKAGE:
+            raise SettingsError(f"{package} is part of opdsl; name another with --package")
 
         out = out or shortest(root / table.get("out", "_build"))
         # Trying out other specs must not replace the project's own package.
@@ -82,6 +88,7 @@ class Settings:
             package_dir or out.joinpath(*package.split(".")),
             table.get("docs", True) if docs is None else docs,
             table.get("strict", False) if strict is None else strict,
+            standalone,
         )
 
     def check_folders(self) -> None:

@@ -20,6 +20,7 @@ from typing import Literal, NamedTuple
 from ..caches import private_cache, write_atomically
 from ..files import digest as digest_of
 from ..files import from_disk, on_disk
+from .baseline import for_baseline
 from .recipe import RECIPE, Recipe, Unit
 
 _FLAGS = ["-O3", "-fPIC", "-fvisibility=hidden", "-fexceptions", "-pthread", "-ffp-contract=off"]
@@ -56,13 +57,16 @@ class _CannotStart(Exception):
     pass
 
 
-def build_library(folder: Path, digest: str) -> Outcome:
-    """Builds the sources in `folder`, provided that they have this digest. It only reads there."""
+def build_library(folder: Path, digest: str, *, portable: bool = False) -> Outcome:
+    """Builds the sources in `folder`, provided that they have this digest. It only reads there.
+
+    A `portable` library ignores every flag that asks for a particular processor.
+    """
     # Not a `TemporaryDirectory`, which a forked child would remove as it exits.
     work = None
     try:
         work = Path(tempfile.mkdtemp(prefix="opdsl-")).absolute()
-        return _Build(_copy(folder, digest, work), work).run()
+        return _Build(_copy(folder, digest, work), work, portable).run()
     except (_CannotStart, OSError) as error:
         return Outcome(None, [Step("prepare", str(error), failed=True)])
     finally:
@@ -134,8 +138,9 @@ def _stamp(path: str) -> object:
 class _Build:
     """One build, in the folder `work`. Paths are relative, so its results serve any other."""
 
-    def __init__(self, recipe: Recipe, work: Path) -> None:
+    def __init__(self, recipe: Recipe, work: Path, portable: bool) -> None:
         self.recipe = recipe
+        self.portable = portable
         self.work = work
         languages = sorted({unit.is_cpp for unit in recipe.units})
         self.compilers = {cpp: _Compiler.find(cpp=cpp) for cpp in languages}
@@ -155,6 +160,7 @@ class _Build:
         compiler, files = self.compilers[unit.is_cpp], self.recipe.files
         command = [*compiler.command, *_FLAGS, *(_CPP_FLAGS if unit.is_cpp else _C_FLAGS)]
         command += [*compiler.flags, *unit.flags, "-c", unit.file]
+        command = for_baseline(command) if self.portable else command
         key = _hash(compiler.identity, command, files[unit.file], files[unit.source])
         entry = self.cache.read(key)
         if entry and entry.state == self.state_of(entry.headers):
@@ -182,6 +188,7 @@ class _Build:
         command = [*compiler.command, *compiler.flags, *shared, "-shared", "-pthread"]
         command += [_NO_UNDEFINED, *objects, *outside, "-lm", "-ldl"]
         command = [word for word in command if word not in _FLUSHING]
+        command = for_baseline(command) if self.portable else command
         key = _hash(compiler.identity, command, [(self.work / x).read_bytes() for x in objects])
         if entry := self.cache.read(key):
             (self.work / target).write_bytes(entry.data)

@@ -16,6 +16,7 @@ from ..model import Registry
 from ..native_sources import without_comments
 from .glue import Glued, glued, loops_file, tables_file
 from .scope import Scope
+from .source import IGNORE_COPIES
 
 _DRIVER = Path(native.__file__).with_name("c")
 _TABLES = "glue/operators.c"
@@ -72,7 +73,7 @@ def native_folder(registry: Registry) -> NativeFolder | None:
     digests = {name: digest(data) for name, data in sorted(files.items())}
     files[RECIPE] = Recipe(units, [x for each in links for x in each], digests).dumps().encode()
     files[".gitignore"] = f"# Compiled on each machine.\n/{BINARIES}\n".encode()
-    files[".ignore"] = b"# Formatters and search tools skip the copies.\n*\n"
+    files[".ignore"] = IGNORE_COPIES.encode()
     functions = Scope(name for op in registry.ops.values() for name in op.function_names)
     return NativeFolder(functions.fresh("_native"), files, digest(files[RECIPE]), kernels)
 

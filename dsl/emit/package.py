@@ -15,8 +15,11 @@ from . import binding
 from .data import data_copies
 from .group import Layout, group_module
 from .native import native_folder
+from .relocation import relocated
 from .scope import Scope
 from .source import (
+    COPY_FOOTER,
+    IGNORE_COPIES,
     INDENT,
     after,
     call,
@@ -29,6 +32,7 @@ from .source import (
     string,
     strings,
 )
+from .standalone import COPY, EXPORTS, carried_opdsl, exports_module
 from .structs import params_module
 
 # Raised when generated code needs something new of the runtime; see `runtime/package.py`.
@@ -36,17 +40,12 @@ FORMAT_VERSION = 2
 
 _OPERATORS_IN_A_MODULE = 200
 
-# At the end, so that a traceback gives the line numbers of the original.
-_CARRIED_FOOTER = """
-
-# Copied here by opdsl. Do not edit: the next build replaces it.
-# ruff: noqa
-# mypy: ignore-errors
-"""
-
 
 def package_files(
-    registry: Registry, progress: Callable[[str, int, int], None] | None = None
+    registry: Registry,
+    progress: Callable[[str, int, int], None] | None = None,
+    *,
+    standalone: bool = False,
 ) -> dict[str, str | bytes]:
     """The package's files by relative path. They do not depend on what it is called."""
     # Modules are attributes of the package, as its functions are, so they share one scope.
@@ -55,6 +54,7 @@ def package_files(
     )
     if native := native_folder(registry):
         scope.fresh(native.name)
+    copy = scope.fresh(COPY) if standalone else None
     modules = {
         scope.fresh(f"_{part.name.strip('_')}"): part
         for group in registry.groups
@@ -92,7 +92,19 @@ def package_files(
         if progress:
             progress("generating", done, len(modules))
     native_files = native.in_package() if native else {}  # which have a digest of their own
+    if copy:
+        files |= {
+            f"{name}.py": relocated(str(files[f"{name}.py"]), f".{copy}")
+            for name in (*modules, "params")
+        }
+        # An operator keeps its name, even if the runtime has a use for it.
+        offered = scope.fresh("_runtime")
+        top[offered] = [
+            name for name in EXPORTS if name not in layout.homes and name not in exports
+        ]
+        files |= {f"{offered}.py": exports_module(copy), **carried_opdsl(registry, copy)}
     top_level = _top_level(top, sorted(exports), files, scope)
+    top_level = relocated(top_level, f".{copy}") if copy else top_level
     return {"__init__.py": top_level, **files, **data, **native_files}
 
 
@@ -200,11 +212,11 @@ def _carried_files(registry: Registry, paths: Mapping[str, str]) -> dict[str, st
     files = {}
     for copy in map(PurePosixPath, paths.values()):
         for folder in copy.parents[:-1]:
-            files[f"{folder}/__init__.py"] = _CARRIED_FOOTER.lstrip()
-        files[f"{copy.parts[0]}/.ignore"] = "# Formatters and search tools skip the copies.\n*\n"
+            files[f"{folder}/__init__.py"] = COPY_FOOTER.lstrip()
+        files[f"{copy.parts[0]}/.ignore"] = IGNORE_COPIES
     for file, path in paths.items():
         # The copy is UTF-8, whatever the original was.
         coding = r"\A((?:.*\n)??[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+"
         text = re.sub(coding, r"\1utf-8", registry.sources[file])
-        files[path] = text.removesuffix("\n") + _CARRIED_FOOTER
+        files[path] = text.removesuffix("\n") + COPY_FOOTER
     return files

@@ -11,6 +11,15 @@ from typing import Self, TypeAlias
 from ..model import Constant
 
 INDENT = "    "
+
+# At the end of a copied file, so that a traceback gives the line numbers of the original.
+COPY_FOOTER = """
+
+# Copied here by opdsl. Do not edit: the next build replaces it.
+# ruff: noqa
+# mypy: ignore-errors
+"""
+IGNORE_COPIES = "# Formatters and search tools skip the copies.\n*\n"
 WIDTH = 88
 
 # Lints that an author's choices set off in our lines, each with a pattern that finds them.

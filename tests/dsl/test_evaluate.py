@@ -114,6 +114,6 @@ def test_evaluating_imports_nothing_of_the_build():
     code = "import sys, opdsl.dsl.evaluate; print(*sorted(m for m in sys.modules if 'opdsl.' in m))"
     output = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert output == [
-        *("opdsl.common", "opdsl.common.files", "opdsl.common.locks"),
+        *("opdsl.common", "opdsl.common.files", "opdsl.common.locks", "opdsl.common.root"),
         *("opdsl.dsl", "opdsl.dsl.evaluate", "opdsl.dsl.vocabulary"),
     ]
