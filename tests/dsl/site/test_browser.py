@@ -41,7 +41,8 @@ def test_search_finds_words_of_a_description(site, tab):
 def namesakes(library):
     """The built-in operators' names and descriptions, with nothing to run."""
     lines = [
-        f"decl_opr({op.declared_name!r}, [], pyname={name!r}, desc={first_sentence(op.desc)!r})"
+        f"decl_opr({op.declared_name!r}, inputs=[], pyname={name!r}, "
+        f"desc={first_sentence(op.desc)!r})"
         for name, op in sorted(builtin_registry().ops.items())
         if op.public and re.search("mat|norm|mul|prod|dot|mean|cat|det|stack", name)
     ]
