@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import logging
 import mimetypes
 import secrets
 import threading
@@ -17,7 +16,7 @@ from urllib.parse import unquote
 import watchfiles
 
 from ..common.native.recipe import CPP_SUFFIXES
-from .build import build
+from .rebuilding import Builder, Committed, Finished, Report, Stuck
 from .settings import Settings, SettingsError
 from .sources import SUFFIXES
 
@@ -25,7 +24,9 @@ _SUFFIXES = (*SUFFIXES, *CPP_SUFFIXES, ".c", ".h", ".hh", ".hpp")
 _ADDRESS = "127.0.0.1"
 _STATE_PATH = "/.opdsl/state"
 _SCRIPT_PATH = "/.opdsl/reload.js"
-_NO_PAGE = b"<!doctype html><title>Not found</title><body><p>There is no such page.</p></body>"
+_NO_PAGE = b"""<!doctype html><title>Not found</title>
+<meta name="color-scheme" content="light dark">
+<body><p>There is no such page. <a href="/">The index</a> lists every operator.</p></body>"""
 
 
 def serve(settings: Settings, *, port: int, echo: Callable[[str], None]) -> None:
@@ -35,25 +36,71 @@ def serve(settings: Settings, *, port: int, echo: Callable[[str], None]) -> None
     except OSError as error:
         reason = f"cannot listen on {_ADDRESS}:{port}: {error.strerror}"
         raise SettingsError(f"{reason}; choose another port with --port") from error
-    # Importing the theme turns on Python's logging, to which the watcher reports each change.
-    logging.getLogger("watchfiles.main").setLevel(logging.ERROR)
-    with server:
-        read: set[Path] = set()
-        saves = _saves(settings, read)
-        next(saves)
-        read.update(_rebuild(settings, server, echo))
+    with server, contextlib.closing(_Builds(settings, server, echo)) as builds:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        echo(f"Serving http://{_ADDRESS}:{server.server_port}/ (Ctrl-C stops)")
         try:
-            for _ in saves:
-                read.update(_rebuild(settings, server, echo))
+            for saved in _saves(settings, builds.read):
+                builds.advance(saved)
         finally:
             server.shutdown()
 
 
-def _saves(settings: Settings, read: set[Path]) -> Iterator[None]:
-    """Yields at once and after each change, with a watch in place so that no save is missed.
+class _Builds:
+    """Runs one build at a time, and tells the terminal and the pages how it goes."""
 
+    def __init__(self, settings: Settings, server: _Server, echo: Callable[[str], None]) -> None:
+        self.read: set[Path] = set()
+        self._settings, self._server, self._echo = settings, server, echo
+        self._spare = Builder()
+        self._running: Builder | None = None
+        self._committed = self._due = self._announced = False
+
+    def advance(self, saved: bool) -> None:
+        self._due |= saved
+        for report in self._running.reports() if self._running else ():
+            self._hear(report)
+        if self._due and not self._committed:
+            self._stop()
+            self._running, self._spare, self._due = self._spare, Builder(), False
+            self._running.start(self._settings)
+
+    def close(self) -> None:
+        self._stop()
+        self._spare.stop()
+
+    def _stop(self) -> None:
+        if self._running:
+            self._running.stop()
+        self._running, self._committed = None, False
+
+    def _hear(self, report: Report) -> None:
+        match report:
+            case Committed():
+                self._committed = True
+            case Stuck(place):
+                self._tell(f"The build is still running, at {place}. A save cancels it.", "")
+            case Finished(ok, findings, read):
+                self._stop()
+                self.read.update(read)
+                if not ok:
+                    self._tell("The build failed; the last good site stays up.", findings, True)
+                else:
+                    self._server.version = secrets.token_hex(8)
+                    self._tell("Built the site.", findings, shown=bool(findings))
+
+    def _tell(self, news: str, findings: str, failed: bool = False, *, shown: bool = True) -> None:
+        problems = f"{news}\n\n{findings}".strip() if shown else ""
+        self._server.state = {"problems": problems, "failed": failed}
+        self._echo(f"{findings}\n{news}".lstrip())
+        if not self._announced:
+            self._echo(f"Serving http://{_ADDRESS}:{self._server.server_port}/ (Ctrl-C stops)")
+            self._announced = True
+
+
+def _saves(settings: Settings, read: set[Path]) -> Iterator[bool]:
+    """Yields True at once and after each change, and False many times a second between them.
+
+    A watch is in place before each True, so no save is missed.
     The caller adds to `read` the files that its builds read. C sources may be anywhere.
     """
     specs = {spec.resolve() for spec in settings.specs}
@@ -64,9 +111,11 @@ def _saves(settings: Settings, read: set[Path]) -> Iterator[None]:
         path = Path(name)
         if any(map(path.is_relative_to, generated)) or out.is_relative_to(path):
             return False
+        if path in read:
+            return True
         if path.name.startswith((".", "__pycache__")) or path.parent.name.startswith(".opdsl"):
             return False
-        was_read = not read.isdisjoint((path, *path.parents))  # a folder of data may gain a file
+        was_read = not read.isdisjoint(path.parents)  # a folder of data may gain a file
         moved_folder = change != change.modified and not path.suffix and not path.is_file()
         return moved_folder or path.suffix in _SUFFIXES or path in specs or was_read
 
@@ -91,34 +140,21 @@ def _saves(settings: Settings, read: set[Path]) -> Iterator[None]:
         )
         with contextlib.closing(batches), contextlib.suppress(FileNotFoundError):
             next(batches)
-            yield
-            if beyond(folders, recursive) <= others:  # else the build found more to watch
-                next(filter(None, batches))
-
-
-def _rebuild(settings: Settings, server: _Server, echo: Callable[[str], None]) -> list[Path]:
-    """Gives the C and C++ files that it read, and the data files and folders."""
-    built = build(settings)
-    findings = "\n\n".join(map(built.loaded.render, built.diagnostics))
-    if findings:
-        echo(findings)
-    server.problems = "" if built.ok else findings
-    if built.ok:
-        server.version = secrets.token_hex(8)
-    echo("Built the site." if built.ok else "The build failed; the last good site stays up.")
-    others = [path for path in built.loaded.paths.values() if path.suffix not in SUFFIXES]
-    return [path.resolve() for path in (*others, *built.loaded.data_paths)]
+            yield True
+            # A build may also find more to watch.
+            while beyond(folders, recursive) <= others and not next(batches):
+                yield False
 
 
 class _Server(ThreadingHTTPServer):
-    """`version` names the last good build, and `problems` are those of a failed one since."""
+    """`version` names the last good build, and `state` is what the pages show of the latest."""
 
     version = "none"
-    problems = ""
 
     def __init__(self, root: Path, port: int) -> None:
         super().__init__((_ADDRESS, port), _Handler)
         self.root = root
+        self.state: dict[str, object] = {"problems": "", "failed": False}
 
     def read(self, name: str) -> bytes | None:
         """A file of the site. A hidden file is none, nor is one that a link leads out to."""
@@ -142,7 +178,7 @@ class _Handler(BaseHTTPRequestHandler):
         if host not in (_ADDRESS, "localhost"):
             self._send(HTTPStatus.FORBIDDEN, "text/plain", b"This server is for localhost only.")
         elif path == _STATE_PATH:
-            state = {"version": version, "problems": self.server.problems}
+            state = {"version": version, **self.server.state}
             self._send(HTTPStatus.OK, "application/json", json.dumps(state).encode())
         elif path == _SCRIPT_PATH:
             script = Path(__file__).with_name("site") / "reload.js"

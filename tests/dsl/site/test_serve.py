@@ -1,5 +1,6 @@
 import contextlib
 import http.client
+import os
 import queue
 import re
 import shutil
@@ -34,7 +35,8 @@ class Served:
             text=True,
         )
         self._lines, self.printed = queue.Queue(), ""
-        threading.Thread(target=lambda: [*map(self._lines.put, self.process.stdout)]).start()
+        self.reader = threading.Thread(target=lambda: [*map(self._lines.put, self.process.stdout)])
+        self.reader.start()
 
     def wait_for(self, pattern):
         while True:
@@ -82,6 +84,16 @@ def test_the_page_reloads_after_an_edit_and_survives_a_broken_spec(library, serv
 
     sample.edit("gates.py", "retruns=", "returns=")
     expect(problems).to_have_count(0, timeout=PATIENCE * 1000)
+
+    sample.edit("gates.py", "One for each row.", "One ``for each row.")
+    expect(problems).to_contain_text("warning[W701]", timeout=PATIENCE * 1000)
+    expect(tab.locator("#outputs")).to_contain_text("One ``for")
+    tab.click("text=Hide")
+    expect(problems).to_have_count(0)
+
+    tab.goto(f"http://127.0.0.1:{served.port}/ops/gone.html")
+    tab.click("text=The index")
+    expect(tab.locator("article h1")).to_contain_text("mylib reference")
 
 
 def test_only_the_sites_files_are_served(library, serve):
@@ -139,3 +151,40 @@ def test_a_header_outside_the_specs_folder_is_watched(library, serve):
         served.wait_for(word)
     (sample.specs / "k.c").write_text("const char *f(float x, float *y) { return 0; }")
     served.wait_for("Built the site")
+
+
+LOOPING = """import os
+print("running in", os.getpid())
+while True: pass
+"""
+
+
+def test_a_save_cancels_a_build_that_loops_and_so_does_the_servers_end(library, serve):
+    sample = library(LOOPING)
+    served = serve(sample)
+    assert re.search(r"still running, at \S*spec.py:3", served.printed)
+    assert b"spec.py:3" in served.get("/.opdsl/state")[1]
+    first = int(re.search(r"running in (\d+)", served.printed)[1])
+
+    (sample.specs / "spec.py").write_text("import os; os._exit(7)")
+    served.wait_for("ended early, with status 7")
+    with pytest.raises(ProcessLookupError):
+        os.kill(first, 0)
+    (sample.specs / "spec.py").write_text("decl_opr('A', inputs=['x'])")
+    served.wait_for("Built the site")
+    assert served.get("/ops/a.html")[0] == 200
+
+    (sample.specs / "spec.py").write_text(LOOPING)
+    served.wait_for("running in")
+    served.process.kill()
+    served.reader.join(PATIENCE)  # its output stays open while any of its builds lives
+    assert not served.reader.is_alive()
+
+
+def test_a_data_file_is_watched_from_before_it_exists(library, serve):
+    sample = library("decl_opr('A', inputs=['x'], desc=data_file('text.dat').read_text())")
+    served = serve(sample)
+    for text in (b"Apples.", b"Pears."):
+        (sample.specs / "text.dat").write_bytes(text)
+        while text not in served.get("/ops/a.html")[1]:
+            served.wait_for("Built the site")
