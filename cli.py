@@ -120,7 +120,7 @@ def build(specs: tuple[Path, ...], check: bool, **choices: Any) -> None:
     if check:
         click.echo(f"{settings.package_dir} is up to date.")
         return
-    operators = counted(len(built.loaded.registry.ops), "operator")
+    operators = _count_operators(built.loaded.registry)
     changes = counted(len(built.changed), "file")
     click.echo(f"Built {operators} into {settings.package_dir} ({changes} changed).")
     if settings.docs:
@@ -135,7 +135,6 @@ def build(specs: tuple[Path, ...], check: bool, **choices: Any) -> None:
 def check(specs: tuple[Path, ...], format: str, **choices: Any) -> None:
     """Report every mistake in the specs, and write nothing."""
     from .dsl.build import passes
-    from .dsl.diagnostics import counted
     from .dsl.native_build import compile_kernels
     from .dsl.site.check import check_doc_text
 
@@ -145,13 +144,13 @@ def check(specs: tuple[Path, ...], format: str, **choices: Any) -> None:
     if loaded.registry is not None:
         found += compile_kernels(loaded.registry).diagnostics
     if loaded.registry is not None and settings.docs:
-        found += check_doc_text(loaded.registry, settings.package)
+        found += check_doc_text(loaded.registry, settings.package, settings.releases)
     if format == "json":
         click.echo(json.dumps([loaded.as_json(each) for each in found], indent=2))
     elif found or loaded.registry is None:
         _report(loaded, found, sys.stdout)
     else:
-        click.echo(f"Checked {counted(len(loaded.registry.ops), 'operator')}: no findings.")
+        click.echo(f"Checked {_count_operators(loaded.registry)}: no findings.")
     if not passes(found, strict=settings.strict):
         sys.exit(1)
 
@@ -296,6 +295,15 @@ def init(folder: Path | None, native: bool) -> None:
     for path in created:
         click.echo(f"Created {path}")
     click.echo(f"Next{f', in {folder}' if folder else ''}: opdsl build, then opdsl test.")
+
+
+def _count_operators(registry: Registry) -> str:
+    """The public ones first, since those are what the site counts."""
+    from .dsl.diagnostics import counted
+
+    public = sum(op.public for op in registry.ops.values())
+    private = len(registry.ops) - public
+    return counted(public, "operator") + f" and {counted(private, 'private one')}" * bool(private)
 
 
 def _load(settings: Settings) -> Loaded:

@@ -68,7 +68,7 @@ def build(
     elif loaded.registry is not None and settings.docs:  # stopped by a warning, so give the rest
         from .site.check import check_doc_text
 
-        diagnostics += check_doc_text(loaded.registry, settings.package)
+        diagnostics += check_doc_text(loaded.registry, settings.package, settings.releases)
     return Built(loaded, diagnostics, passes(diagnostics, strict=settings.strict), tuple(changed))
 
 

@@ -49,7 +49,7 @@ class _Builds:
     """Runs one build at a time, and tells the terminal and the pages how it goes."""
 
     def __init__(self, settings: Settings, server: _Server, echo: Callable[[str], None]) -> None:
-        self.read: set[Path] = set()
+        self.read = {path.resolve() for path in settings.releases.values()}
         self._settings, self._server, self._echo = settings, server, echo
         self._spare = Builder()
         self._running: Builder | None = None

@@ -8,8 +8,8 @@ import os
 import sys
 import tomllib
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ _KEYS: dict[str, tuple[type, str]] = {
     "docs": (bool, "true or false"),
     "strict": (bool, "true or false"),
     "standalone": (bool, "true or false"),
+    "releases": (dict, 'a table of paths, such as {"1.0" = "releases/1.0.json"}'),
 }
 
 
@@ -43,6 +44,7 @@ class Settings:
     docs: bool = True
     strict: bool = False
     standalone: bool = False
+    releases: Mapping[str, Path] = field(default_factory=dict)
 
     @classmethod
     def find(
@@ -81,6 +83,7 @@ class Settings:
         same_specs = not has_specs or _resolved(specs) == _resolved(own_specs)
         if not package_dir and "package-dir" in table and package == own_package and same_specs:
             package_dir = shortest(root / table["package-dir"])
+        releases = table.get("releases", {}) if same_specs else {}
         return cls(
             specs,
             out,
@@ -89,6 +92,7 @@ class Settings:
             table.get("docs", True) if docs is None else docs,
             table.get("strict", False) if strict is None else strict,
             standalone,
+            {name: shortest(root / path) for name, path in releases.items()},
         )
 
     def check_folders(self) -> None:
@@ -131,6 +135,8 @@ def _checked(table: object, where: str) -> dict[str, Any]:
             raise SettingsError(f"{where} has no key {key!r}; {hint}")
         expected, description = _KEYS[key]
         texts = value if isinstance(value, list) else [value]
+        if isinstance(value, dict):
+            texts = [*value, *value.values()] or [""]
         usable = texts and all(isinstance(text, str) and "\0" not in text for text in texts)
         if not isinstance(value, expected) or not (usable or expected is bool):
             raise SettingsError(f"{where} {key} must be {description}, not {value!r}")

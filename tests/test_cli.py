@@ -46,7 +46,7 @@ def test_version_and_help():
 
 def test_build_then_check_for_staleness():
     assert (
-        "Built 2 operators into o/lib"
+        "Built 1 operator and 1 private one into o/lib"
         in opdsl("build", "--no-docs", "--out=o", "--package=lib").stdout
     )
     opdsl("build", "--check", "--package-dir=o/lib")

@@ -61,6 +61,11 @@ def reserved(given: Given, what: str, name: str, reason: str) -> None:
     given.report(Problem.RESERVED_NAME, message, "choose another name")
 
 
+def is_device(stem: str) -> bool:
+    """Whether Windows can hold no file of this name, whatever its suffix."""
+    return bool(re.fullmatch(r"(?i)aux|con|nul|prn|(?:com|lpt)[1-9]", stem))
+
+
 def folded(name: str) -> str:
     """A file's name as macOS and Windows compare it."""
     return unicodedata.normalize("NFC", name).casefold()

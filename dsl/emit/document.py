@@ -43,15 +43,24 @@ class Document:
         return "".join([f"{name}(\n", *(f"    {text},\n" for text in texts), f"){arrow}"])
 
 
-def describe(op: Operator, registry: Registry) -> Document:
-    """Everything that the reference says about `op`, in order, with no empty section."""
+def describe(op: Operator, registry: Registry, arrival: str | None = None) -> Document:
+    """Everything that the reference says about `op`, in order, with no empty section.
+
+    `arrival` says which release brought it, in case its declaration does not.
+    """
     opening, rest = _split(op.desc)
-    content = _operator_sections(op, registry, blocks(rest, *sections.effects(op)), inplace=False)
+    description = blocks(rest, *sections.effects(op))
+    content = _operator_sections(op, registry, description, inplace=False, arrival=arrival)
     return Document(opening, tuple(parameters(op, registry)), return_annotation(op), content)
 
 
 def _operator_sections(
-    op: Operator, registry: Registry, description: Iterable[Block], *, inplace: bool
+    op: Operator,
+    registry: Registry,
+    description: Iterable[Block],
+    *,
+    inplace: bool,
+    arrival: str | None = None,
 ) -> tuple[Section, ...]:
     signature = parameters(op, registry, inplace=inplace)
     content: dict[str, Iterable[Block]] = {
@@ -68,7 +77,7 @@ def _operator_sections(
         "Variants": () if inplace else sections.variants(op),
         "Frameworks": frameworks.support(op, registry),
         "See also": sections.related(op, registry),
-        "Version": sections.history(op),
+        "Version": sections.history(op, arrival),
     }
     return _sections(content)
 

@@ -191,10 +191,10 @@ def related(op: Operator, registry: Registry) -> tuple[Block, ...]:
     return blocks(", ".join(link(name, registry) for name in op.see_also))
 
 
-def history(op: Operator) -> tuple[Block, ...]:
+def history(op: Operator, arrival: str | None) -> tuple[Block, ...]:
     return blocks(
         None if op.version is None else f"This is version {op.version} of the operator.",
-        op.since and f"Added in {escape(op.since)}.",
+        f"Added in {escape(op.since)}." if op.since else arrival,
         None if op.deprecated is None else f"Deprecated: {escape(op.deprecated)}",
     )
 

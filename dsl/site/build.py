@@ -24,6 +24,7 @@ from ..writer import Update, write_tree
 from . import mathml
 from .cache import files_in, working_folder
 from .findings import Tracer, in_order, intercept_warnings
+from .history import read_history
 from .page import Page
 from .pages import Reference
 from .plots import draw_plots
@@ -58,11 +59,14 @@ def build_site(
     """Write the site, unless what is found fails the build. The caller holds the lock."""
     assert loaded.registry is not None
     progress = progress or (lambda stage, done, total: None)
+    history, faults = read_history(settings.releases, loaded.registry)
+    if faults:
+        return faults
     progress(FIRST_STAGE, 0, 1)
     try:
         with working_folder(settings.out) as work:
             plots, found = draw_plots(loaded.registry, work / "plots.json", progress)
-            reference = Reference(loaded.registry, settings.package, plots)
+            reference = Reference(loaded.registry, settings.package, plots, history)
             sources = {**reference.files, "conf.py": _CONF.format(package=settings.package)}
             write_tree(work / "docs", sources)
             with _sphinx(work, "html", reference.pages.values(), reference) as (app, warnings):

@@ -8,18 +8,25 @@ from __future__ import annotations
 
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..diagnostics import Diagnostic
 from ..model import Registry
+from .history import read_history
 from .pages import Reference
 
 _LITERAL = re.compile(r"(?<![^\s(])``[^`\s](?:[^`\n]*[^`\s])?``(?![^\s).,;:])")
 _MARKUP = re.compile(r"[*`|\\]|_(?![^\W_])|::|[^\S \n]|^(?:[\W_]|\w+[.)](?:\s|$))", re.MULTILINE)
 
 
-def check_doc_text(registry: Registry, package: str) -> list[Diagnostic]:
-    reference = Reference(registry, package, {})
+def check_doc_text(
+    registry: Registry, package: str, releases: Mapping[str, Path] | None = None
+) -> list[Diagnostic]:
+    history, faults = read_history(releases or {}, registry)
+    if faults:
+        return faults
+    reference = Reference(registry, package, {}, history)
     pages = [
         page.prose()
         for page in reference.pages.values()

@@ -21,6 +21,7 @@ from ..settings import Settings, SettingsError
 from ..writer import ForeignFileError, locked, write_tree
 from . import markup
 from .findings import Tracer
+from .history import read_history
 from .pages import Reference
 from .plots import draw_plots
 
@@ -60,10 +61,13 @@ def _update_reference(app: Sphinx) -> None:
     if loaded.registry is None:
         findings = map(loaded.render, loaded.diagnostics)
         raise SettingsError("\n".join(["the specs have errors", *findings]))
+    history, faults = read_history(settings.releases, loaded.registry)
+    if faults:
+        raise SettingsError("\n".join(map(loaded.render, faults)))
 
     store = app.doctreedir / "opdsl-plots.json"
     plots, failures = draw_plots(loaded.registry, store, lambda stage, done, total: None)
-    reference = Reference(loaded.registry, settings.package, plots)
+    reference = Reference(loaded.registry, settings.package, plots, history)
     one_page = isinstance(app.builder, SingleFileHTMLBuilder)
     if one_page or app.builder.format in _ONE_DOCUMENT_FORMATS:
         reference.join(with_sources=one_page)
@@ -100,7 +104,8 @@ def _settings(app: Sphinx) -> Settings:
             settings = Settings.find(specs, package=app.config.opdsl_package)
         except SettingsError as error:
             raise SettingsError(f"opdsl_specs, opdsl_package: {error}") from error
-        return replace(settings, specs=tuple(spec.resolve() for spec in settings.specs))
+        releases = {name: path.resolve() for name, path in settings.releases.items()}
+        return replace(settings, specs=tuple(map(Path.resolve, settings.specs)), releases=releases)
 
 
 def _warn(loaded: Loaded, diagnostic: Diagnostic) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from ..checks.names import is_device
 from ..emit.blocks import Block, Entry, Listing, Paragraph, Section
 from ..model import Location, Text
 
@@ -62,9 +63,9 @@ class Page:
     def sections(self, sections: Iterable[Section]) -> None:
         for section in sections:
             self.heading(section.title, "-")
-            self._blocks(section.blocks, "")
+            self.blocks(section.blocks)
 
-    def _blocks(self, blocks: Iterable[Block], indent: str) -> None:
+    def blocks(self, blocks: Iterable[Block], indent: str = "") -> None:
         for block in blocks:
             match block:
                 case Text():
@@ -76,7 +77,13 @@ class Page:
                 case Entry():
                     detail = f" : {block.detail}" if block.detail else ""
                     self.lines.append(indent + block.term + detail)
-                    self._blocks(block.body or [Paragraph("..")], indent + INDENT)
+                    self.blocks(block.body or [Paragraph("..")], indent + INDENT)
+
+
+def page_name(folder: str, name: str) -> str:
+    """Windows takes a file such as "aux.html" or "con.fft.html" for a device."""
+    stem, dot, rest = name.partition(".")
+    return f"{folder}/{stem}{'-' * is_device(stem)}{dot}{rest}"
 
 
 def readable(text: str) -> str:

@@ -8,10 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from docutils.nodes import make_id
+
 from ..emit.blocks import escape, literal
 from ..emit.document import DESCRIPTION, Document, describe, describe_struct, first_sentence
 from ..model import Group, Location, Operator, Registry, Struct, Text
-from .page import Page, readable
+from .history import Release, arrival, by_kind
+from .page import Page, page_name, readable
 
 # Every page carries the sidebar, so past this many groups only the index lists them.
 _GROUPS_IN_SIDEBAR = 60
@@ -23,11 +26,18 @@ class Reference:
     `objects` has the full name and the kind of everything that they describe.
     """
 
-    def __init__(self, registry: Registry, package: str, plots: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        package: str,
+        plots: Mapping[str, str],
+        history: Sequence[Release] = (),
+    ) -> None:
         self.registry = registry
         self.pages: dict[str, Page] = {}
         self.objects: dict[str, str] = {}
         self.package = package
+        self._history = history
         self._included: dict[str, str] = {}
         self._children: dict[str, list[str]] = defaultdict(list)
         self._anchors: dict[str, dict[str, int]] = defaultdict(dict)
@@ -51,6 +61,8 @@ class Reference:
             self._structs(structs)
         for struct in structs:
             self._struct(struct, users[struct.name])
+        if history:
+            self._changes()
         for file, name in self._source_pages.items():
             self._source(file, name)
 
@@ -104,11 +116,11 @@ class Reference:
             f"The package {literal(self.package)} has {count} operator{'s' * (count != 1)}. "
             ":doc:`calling` says what they accept and return."
         )
-        listed = [f"groups/{group.name}" for group in self._in_sidebar]
-        listed += ["structs"] * bool(structs) + ["calling"]
+        listed = [page_name("groups", group.name) for group in self._in_sidebar]
+        listed += ["structs"] * bool(structs) + ["calling"] + ["changes"] * bool(self._history)
         page.directive(["toctree::", ":hidden:"], "\n".join(listed))
         for group in groups:
-            _rubric(page, _link(group.title, f"groups/{group.name}"))
+            _rubric(page, _link(group.title, page_name("groups", group.name)))
             rows = ((op.name, op.desc) for op in self._operators(group))
             _summaries(page, "ops", rows, intro=group.intro)
         if structs:
@@ -122,20 +134,22 @@ class Reference:
 
     def _group(self, group: Group) -> None:
         parent = None if self._in_sidebar else "index"
-        page = self._start(f"groups/{group.name}", parent=parent, at=Location(group.file, 1, 1))
+        page = self._start(
+            page_name("groups", group.name), parent=parent, at=Location(group.file, 1, 1)
+        )
         self._title(page, group.title)
         if group.intro:
             page.text(group.intro)
         _summaries(page, "../ops", ((op.name, op.desc) for op in self._operators(group)))
 
     def _operator(self, op: Operator, group: Group, plot: str | None) -> None:
-        group_page = f"groups/{group.name}"
+        group_page = page_name("groups", group.name)
         parent = group_page if self._in_sidebar else "index"
         names = _searched_as(op.declared_name, *op.function_names[1:])
-        page = self._start(f"ops/{op.name}", names, parent=parent, at=op.location)
+        page = self._start(page_name("ops", op.name), names, parent=parent, at=op.location)
         classes = ["opdsl-object"] + ["opdsl-deprecated"] * (op.deprecated is not None)
         self._title(page, op.name, *classes, trail=[_link(group.title, f"../{group_page}")])
-        document = describe(op, self.registry)
+        document = describe(op, self.registry, self._arrival(op))
         self._open(page, document, "function", self.package, op.function_names)
         introduction = [s for s in document.sections if s.title in ("Example", DESCRIPTION)]
         page.sections(introduction)
@@ -145,6 +159,29 @@ class Reference:
         page.sections(document.sections[len(introduction) :])
         self._link_source(page, op.location, op.name)
 
+    def _arrival(self, op: Operator) -> str | None:
+        release = arrival(op.name, self._history) if op.public else None
+        if release is None:
+            return None
+        target = f"../changes#{make_id(release.title)}"
+        link = _link(release.name or "Not yet released", target, role="opdsl-link")
+        return f"Added in {link}." if release.name else f"{link}."
+
+    def _changes(self) -> None:
+        def link(name: str) -> str:
+            return f":obj:`{name}`" if f"{self.package}.{name}" in self.objects else literal(name)
+
+        page = self._start("changes")
+        self._title(page, "Changes", "opdsl-changes")
+        for release, before in zip(self._history, [*self._history[1:], None], strict=True):
+            page.heading(escape(release.title), "-")
+            if not release.changes:
+                since = f" since {escape(before.name or '')}" if before else ""
+                page.add(f"Nothing that a caller can see has changed{since}.")
+            for kind, content in by_kind(release, link):
+                page.directive([f"rubric:: {kind}", ":heading-level: 3"])
+                page.blocks(content)
+
     def _structs(self, structs: list[Struct]) -> None:
         page = self._start("structs")
         self._title(page, "Parameter structs")
@@ -153,7 +190,9 @@ class Reference:
 
     def _struct(self, struct: Struct, users: list[str]) -> None:
         name = struct.name
-        page = self._start(f"params/{name}", _searched_as(), parent="structs", at=struct.location)
+        page = self._start(
+            page_name("params", name), _searched_as(), parent="structs", at=struct.location
+        )
         self._title(page, name, "opdsl-object", trail=[_link("Parameter structs", "../structs")])
         document = describe_struct(struct, self.registry, users)
         enums = [f"{name}.{enum.name}" for enum in struct.enums]
@@ -185,7 +224,8 @@ class Reference:
         """Link by name, not by line, so that an edit above a declaration leaves its page alone."""
         file = location.file
         if file not in self._source_pages:
-            name = "source/" + re.sub(r"[^a-z0-9_]+", "-", posixpath.splitext(file)[0].lower())
+            slug = re.sub(r"[^a-z0-9_]+", "-", posixpath.splitext(file)[0].lower())
+            name = page_name("source", slug)
             while name in self._source_pages.values():
                 name += "-"
             self._source_pages[file] = name

@@ -19,6 +19,7 @@ from sphinx.util.docutils import SphinxDirective
 from sphinx.util.typing import OptionSpec
 
 from . import mathml
+from .page import page_name
 from .prose import confined
 
 _TAGS = {"emphasis": "em", "strong": "strong", "subscript": "sub", "superscript": "sup"}
@@ -49,7 +50,7 @@ class Summaries(SphinxDirective):
         with confined(memo.document):
             intro = to_html(self.options.get("intro", ""))
             lines = (line.partition(" ") for line in self.content)
-            rows = [(f"{folder}/{name}", to_html(summary)) for name, _, summary in lines]
+            rows = [(name, page_name(folder, name), to_html(text)) for name, _, text in lines]
         return [nodes.container(classes=["no-search"], opdsl_table=(intro, rows))]
 
 
@@ -70,7 +71,7 @@ def _write_tables(app: Sphinx, doctree: nodes.document, page: str) -> None:
             intro, rows = node.attributes.pop("opdsl_table")
             lines = [f'<p class="opdsl-intro">{intro}</p>'] if intro else []
             lines.append('<dl class="opdsl-summaries">')
-            for target, summary in rows:
-                address, name = app.builder.get_relative_uri(page, target), target.split("/")[-1]
+            for name, target, summary in rows:
+                address = app.builder.get_relative_uri(page, target)
                 lines.append(f'<dt><a href="{address}">{name}</a></dt><dd>{summary}</dd>')
             node += nodes.raw("", "\n".join([*lines, "</dl>\n"]), format="html")

@@ -70,9 +70,9 @@ class Library:
         for name, text in specs.items():
             (self.specs / name).write_text(text, "utf-8")
 
-    def build(self, *, out=None, strict=False):
+    def build(self, *, out=None, **settings):
         out = out or self.out
-        return build(Settings((self.specs,), out, "mylib", out / "mylib", strict=strict))
+        return build(Settings((self.specs,), out, "mylib", out / "mylib", **settings))
 
     def edit(self, name, old, new):
         text = (self.specs / name).read_text("utf-8")

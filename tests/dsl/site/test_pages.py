@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from urllib.parse import unquote, urlsplit
@@ -107,3 +108,16 @@ def test_a_page_does_not_grow_with_the_library(library, monkeypatch):
         return (sample.html / "ops/op0x0.html").stat().st_size
 
     assert page_size(2) == page_size(4)
+
+
+def test_no_page_has_a_name_that_windows_keeps_for_a_device(library):
+    names = ["aux", "CON", "com1", "nul.x", "auxiliary"]
+    spec = "".join(f"decl_opr('N{i}', pyname={x!r}, inputs=['x'])\n" for i, x in enumerate(names))
+    sample = library({"prn_.py": spec + "pdef('Lpt1')"})
+    assert sample.build().ok
+    files = [name for name in sample.files() if name.startswith(("html/", "docs/"))]
+    assert [x for x in files if re.search(r"(?i)/(aux|con|com1|nul|prn|lpt1)\.", x)] == []
+    links = {a.text: a["href"] for a in sample.page("index").select("dt a")}
+    assert set(links) == {*names, "Lpt1"}
+    for name, address in links.items():
+        assert sample.page(address.removesuffix(".html")).h1.contents[0] == name
