@@ -24,11 +24,11 @@ _REALS = {"float32": "float", "float64": "double", "complex64": "float", "comple
 
 
 class Parameter(NamedTuple):
-    """`position` counts among the sizes, the fields or the operands, as `role` says."""
+    """`position` counts among the sizes, the fields or the declared arrays, as `role` says."""
 
     name: str
     type: str
-    role: Literal["size", "field", "value", "pointer", "optional"]
+    role: Literal["size", "field", "value", "pointer", "optional", "seed"]
     position: int
 
 
@@ -89,6 +89,9 @@ def prototype(op: Operator, function: NativeFunction, dtypes: tuple[str, ...]) -
             found.append(Parameter(each.name, types[i], "value", i))
     for i, field in enumerate(op.fields):
         found.append(Parameter(field.name, FIELD_TYPES[field.type.kind][0], "field", i))
+    if op.random:
+        taken = [each.name for each in found] + [each.name for each in op.outputs]
+        found.append(Parameter("rng" if "seed" in taken else "seed", "uint64_t", "seed", 0))
     results = [each.name for each in op.outputs] or ["result"]
     results += [name for name, _ in signature.bounds]
     types += ["int64_t"] * len(signature.bounds)

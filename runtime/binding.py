@@ -8,6 +8,7 @@ from numpy import dtype
 from numpy.typing import DTypeLike
 
 from .core import operator
+from .core.axes import Axis
 from .core.backends import is_array
 from .core.builtins import builtin
 from .core.composite import Composite
@@ -18,15 +19,19 @@ from .core.shapes import Signature
 
 # The kind of a result follows from the arguments: NumPy, Tensor, Var or a framework's array.
 Array: TypeAlias = Any
+# A seed, a generator of NumPy or PyTorch, a key of JAX, or None.
+Rng: TypeAlias = Any
 
 __all__ = [
     "NativeLibrary",
     "Array",
+    "Axis",
     "Composite",
     "DTypeLike",
     "Field",
     "Formula",
     "Operator",
+    "Rng",
     "Signature",
     "dtype",
     "infix_floor_divide",

@@ -18,6 +18,7 @@ from ..vocabulary import Call, Pdef
 from . import prose
 from .code import Scope
 from .dialect import is_dialect_file
+from .effects import with_inherited_effects
 from .names import Namespace, folded
 from .native import Natives
 from .operators import Declaration
@@ -89,6 +90,7 @@ def check(
         message, help = "the specs declare nothing", "call decl_opr or decl_raw_opr"
         report.add(Diagnostic(Problem.NOTHING_DECLARED, message, specs[0].start.span()[0], help))
     ops = {name: linked[declaration] for name, declaration in accepted.items()}
+    ops = with_inherited_effects(ops, builtins)
     return Registry(ops, tuple(groups.values()), structs.records, {})
 
 

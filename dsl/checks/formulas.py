@@ -11,6 +11,7 @@ from . import prose
 from .arguments import Arguments, Given, Refused, read_all, shown
 from .code import Scope, Snippet, calls
 from .interface import check_output_count, input_names, output_count
+from .keywords import check_formula
 from .names import reserved
 
 _METADATA = ("shape", "dtype", "ndim")
@@ -58,7 +59,7 @@ class _Reader(ABC):
         self.seen: set[str] = set()
         outputs = [each.name for each in op.outputs]
         lone = len(outputs) <= 1 and (self.count or 1) == 1
-        self.arrays = [each.name for each in op.inputs] + outputs
+        self.arrays = [each.name for each in op.inputs] + ["rng"] * op.random + outputs
         self.arrays += ["result"] * (lone and "result" not in self.arrays)
         self.names = [
             *self.arrays,
@@ -100,6 +101,7 @@ class _Reader(ABC):
         self._check(snippet, targets, reads)
         code = self.scope.resolve(snippet, [*self.names, "result"])
         self._check_no_writes(snippet, code.operators)
+        check_formula(snippet, self.op, {x: self.scope.operators[x] for x in code.operators})
         return Formula(targets, code, reads, self._saves(snippet, code.operators), note)
 
     def _report(self, snippet: Snippet, problem: str, help: str, word: str = "") -> None:

@@ -22,14 +22,18 @@ def read_kernels(
     given: Given, op: Operator, file: str, native: Callable[[Given], NativeFunction]
 ) -> tuple[Kernel, ...]:
     def read(item: Given, backend: Any) -> Kernel:
+        if op.random and backend not in (None, "default", "numpy"):
+            message = f"a random operator cannot have a kernel just for {backend}"
+            help = "one kernel serves every framework, so that a seed gives the same in each"
+            raise item.refuse(Problem.WRONG_VALUE, message, help)
         if isinstance(item.value, Native):
             return Kernel(backend or "default", native(item), False)
         if isinstance(item.value, str):
-            return Kernel(backend or "default", _imported(item, file), None)
+            return Kernel(backend or "default", _imported(item, file), False if op.random else None)
         if not callable(item.value):
             raise item.mistyped('a callable or "module:function"', _KINDS)
         function = SpecCallable(file, op.name, role("kernel", backend))
-        return Kernel(backend or "default", function, _check_kernel(item, op))
+        return Kernel(backend or "default", function, _check_kernel(item, op) and not op.random)
 
     if not isinstance(given.value, dict):
         return (read(given, None),)
@@ -75,7 +79,7 @@ def _check_kernel(given: Given, op: Operator) -> bool:
         message = "the kernel's parameter 'xp' makes it portable, so no input can go there"
         help = "wrap it in a function that has another name for that input"
         raise given.refuse(Problem.CALLABLE_MISMATCH, message, help)
-    _check_call(given, op, signature, "kernel", ["xp"] * portable)
+    _check_call(given, op, signature, "kernel", ["rng"] * op.random + ["xp"] * portable)
     return portable
 
 
@@ -90,7 +94,7 @@ def _beyond_declared(function: object, op: Operator) -> set[str] | None:
     names, count = code.co_varnames, code.co_argcount
     keywords = set(names[count : count + code.co_kwonlyargcount])
     inputs = tuple(["*" * each.variadic + each.name for each in op.inputs])
-    fields = {field.name for field in op.fields}
+    fields = {field.name for field in op.fields}.union(["rng"] * op.random)
     if names[:count] != inputs or not fields <= keywords or "xp" in set(names) - keywords:
         return None
     return keywords - fields

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import ast
+from collections.abc import Iterator, Mapping
 from math import inf
 
 from ..diagnostics import Problem
 from ..model import Dimensions, Field, Operator, Signature, Type
 from .arguments import Arguments, Given
+from .code import Snippet, calls
 
 _MOST_DIMENSIONS = 64  # NumPy's limit
 _EXAMPLE = "write a signature like '(..., n) -> (..., n)'"
@@ -34,6 +36,43 @@ def _check_room(given: Given, op: Operator, keyword: str) -> None:
         message = f"{given.label}= adds the keyword {keyword!r}, but that name is taken"
         help = f"remove or rename the input, field or output {keyword!r}"
         raise given.refuse(Problem.RESERVED_NAME, message, help)
+
+
+def check_formula(snippet: Snippet, op: Operator, callees: Mapping[str, Operator]) -> None:
+    """A formula must say which draw it means, and it sees the axis last."""
+    for call, name in calls(snippet, callees):
+        if callees[name].random and _lacks(call, "rng"):
+            problem = "without rng, so it would make a new draw"
+            help = "pass rng=rng to replay this call's draw, or return the draw as an output"
+            help = help if op.random else "declare random=True here too, and pass rng=rng"
+        elif op.axis is not None and callees[name].axis not in (None, -1) and _lacks(call, "axis"):
+            problem = f"along its default axis {callees[name].axis}, but sees the axis last"
+            help = "pass axis=-1"
+        else:
+            continue
+        message = f"{snippet.what} calls {name} {problem}"
+        snippet.report(call.lineno, Problem.BAD_GRADIENT, message, help, name)
+
+
+def check_body(snippet: Snippet, op: Operator, callees: Mapping[str, Operator]) -> None:
+    """Warns of draws that the caller cannot seed, or that repeat one another."""
+    given: set[str] = set()
+    for call, name in calls(snippet, [name for name in callees if callees[name].random]):
+        rng = next((ast.unparse(each.value) for each in call.keywords if each.arg == "rng"), None)
+        if _lacks(call, "rng") and not op.random:
+            problem = "but a caller cannot seed it, nor give it the key that JAX needs"
+        elif rng in given and not (op.random and rng == "rng"):
+            problem = f"with rng={rng} again, so both calls may draw the same numbers"
+        else:
+            given.update([rng] if rng else [])
+            continue
+        message = f"the body calls the random operator {name} {problem}"
+        help = "declare random=True, and pass rng=rng: each call then gets a stream of its own"
+        snippet.report(call.lineno, Problem.UNSEEDED, message, help, name)
+
+
+def _lacks(call: ast.Call, keyword: str) -> bool:
+    return all(each.arg not in (keyword, None) for each in call.keywords)
 
 
 def check_axis(op: Operator, arguments: Arguments) -> None:

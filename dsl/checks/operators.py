@@ -19,7 +19,7 @@ from .formulas import read_gradient, read_jvp
 from .inputs import annotate_inputs, read_inputs
 from .interface import read_outputs, read_variants
 from .kernels import read_kernels, read_samples
-from .keywords import check_axis, read_axis, read_random
+from .keywords import check_axis, check_body, read_axis, read_random
 from .names import Namespace, function_name
 from .native import Natives
 from .report import Report, Site
@@ -185,7 +185,7 @@ class Declaration:
         own_behaviour = self.arguments.has("body" if op.raw else "kernel")
         op = replace(
             op,
-            bound=not own_behaviour
+            bound=not (own_behaviour or op.added_keywords)
             and UTILITY.get(op.name) in (inputs, inputs + tuple(each.name for each in op.fields)),
             shape=read("shape", lambda given: read_shape(given, whole, file), None),
             dtypes=read("dtypes", lambda given: read_dtypes(given, op), ()),
@@ -221,13 +221,16 @@ class Declaration:
             op = replace(op, see_also=tuple(dict.fromkeys(see_also)))
         if not arguments.sound("inputs", "params", "body", "local_defs"):
             return op
-        local = [each.name for each in op.parameters]
+        local = [each.name for each in op.parameters] + ["rng"] * op.random
         if self.dialect:
             local += self.dialect.names()
             op = replace(op, dialect=self.dialect.link(scope, local))
         if self.body:
             _check_body(self.body, op, local)
-            op = replace(op, body=scope.resolve(self.body, local))
+            code = scope.resolve(self.body, local)
+            if arguments.sound("random"):
+                check_body(self.body, op, {x: scope.operators[x] for x in code.operators})
+            op = replace(op, body=code)
         return op
 
 
@@ -262,6 +265,8 @@ def _related(given: Given, scope: Scope, declared_names: Mapping[str, str]) -> s
 
 
 def _read_view(given: Given, op: Operator) -> bool:
+    if given.flag() and op.random:
+        given.report(Problem.WRONG_VALUE, "a random operator cannot be a view", "remove view")
     if given.flag() and not op.inputs and given.owner.sound("inputs"):
         message = "view=True, but there is no input whose memory the result could share"
         given.report(Problem.WRONG_VALUE, message, "remove view")

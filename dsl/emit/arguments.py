@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ..model import Constant, Enum, Field, Operator, Registry, Struct, StructField, Text, Type
+from ..model import (
+    Constant,
+    Enum,
+    Field,
+    Operator,
+    Registry,
+    Signature,
+    Struct,
+    StructField,
+    Text,
+    Type,
+)
 from . import source
 from .blocks import Block, Entry, blocks, escape, literal, series
 from .signature import Parameter, option_names, struct_field_parameter
@@ -15,6 +26,10 @@ _OPTIONS = {
     "config": "Holds ``name`` and ``comp_node``, and is given in their place.",
     "comp_graph": "The graph that constant inputs join.",
 }
+_RNG = (
+    "The source of the random numbers: a seed, a NumPy or PyTorch generator, or a JAX key. Without "
+    "it each call draws afresh, for PyTorch from its default generator; JAX needs a key."
+)
 
 
 def inputs(op: Operator, signature: Iterable[Parameter]) -> Iterator[Block]:
@@ -31,6 +46,10 @@ def fields(op: Operator, signature: Iterable[Parameter], registry: Registry) -> 
     by_name = {parameter.name: parameter for parameter in signature}
     for field in op.fields:
         yield _entry(by_name[field.name], blocks(field.doc, _limits(field)))
+    if op.axis is not None:
+        yield _entry(by_name["axis"], blocks(_axis(op)))
+    if op.random:
+        yield _entry(by_name["rng"], blocks(_RNG))
     for param in op.dialect.params if op.dialect else ():
         struct = registry.structs[param.struct]
         if not struct.fields:
@@ -49,6 +68,12 @@ def fields(op: Operator, signature: Iterable[Parameter], registry: Registry) -> 
     has_out_dtype = op.dialect and op.dialect.has_out_dtype
     if has_out_dtype and all(item.name != "dtype" for item in op.parameters):
         yield _entry(by_name["dtype"], blocks("The dtype of the result."))
+
+
+def _axis(op: Operator) -> str:
+    assert isinstance(op.shape, Signature)
+    names = series(literal(op.inputs[position].name) for position in op.shape.along_axis[0])
+    return f"The axis of {names} to work along. The shapes below are written with it last."
 
 
 def _limits(field: Field) -> str | None:

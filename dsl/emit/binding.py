@@ -36,7 +36,8 @@ from .source import (
 def rules(op: Operator, formula_functions: Sequence[str], spell: Spell) -> list[str]:
     """`formula_functions` has a name, or "None", for each of `op.formulas` and `op.jvp`."""
     if op.raw:
-        return [string(op.name), *_raw_arrays(op), *_fields(op, spell), *_deprecation(op)]
+        arguments = [string(op.name), *_raw_arrays(op), *_fields(op, spell)]
+        return [*arguments, *["random=True"] * op.random, *_deprecation(op)]
     inputs = (
         "*" * each.variadic + each.name + "?" * (each.default == "None") for each in op.inputs
     )
@@ -46,7 +47,10 @@ def rules(op: Operator, formula_functions: Sequence[str], spell: Spell) -> list[
         arguments.append(after("outputs=", strings(outputs)))
     arguments += _value_rules(op, spell)
     arguments += _gradient_rules(op, formula_functions, spell)
-    arguments += [f"{flag}=True" for flag in ("view", "side_effect", "bound") if getattr(op, flag)]
+    if op.axis is not None and isinstance(op.shape, Signature):
+        arguments.append(after("axis=", call(spell("Axis"), list(map(str, op.shape.along_axis)))))
+    flags = ("view", "side_effect", "random", "bound")
+    arguments += [f"{flag}=True" for flag in flags if getattr(op, flag)]
     return [*arguments, *_deprecation(op)]
 
 

@@ -157,7 +157,12 @@ class _Definitions:
     def dispatch(self, *, inplace: bool) -> Iterator[str]:
         arguments = signature.arguments(self.op)
         plain = call(f"{self.binding}.{'update' if inplace else 'call'}", arguments)
-        if "out" in self.op.variants and not inplace:
+        has_out = "out" in self.op.variants and not inplace
+        if self.op.added_keywords:
+            names = [*self.op.added_keywords, *["out"] * has_out]
+            keywords = [f"{name}={name}" for name in names] + ["inplace=True"] * inplace
+            yield self.returning(call(f"{self.binding}.invoke", arguments + keywords), INDENT)
+        elif has_out:
             yield f"{INDENT}if out is None:"
             yield self.returning(plain, INDENT * 2)
             yield self.returning(call(f"{self.binding}.write", ["out", *arguments]), INDENT)

@@ -25,8 +25,8 @@ _IMPORTS: tuple[dict[str, tuple[str, ...]], ...] = (
     },
     {
         "opdsl.dsl.carried": ("CarriedSpec",),
-        "opdsl.runtime.binding": ("Array", "Composite", "DTypeLike", "Field", "Formula")
-        + ("NativeLibrary", "Operator", "Signature", "dtype")
+        "opdsl.runtime.binding": ("Array", "Axis", "Composite", "DTypeLike", "Field", "Formula")
+        + ("NativeLibrary", "Operator", "Rng", "Signature", "dtype")
         + ("infix_floor_divide", "infix_matmul", "infix_pow", "infix_remainder"),
         "opdsl.runtime.dialect": ("Choice", "Combination", "Config", "Declaration", "Graph")
         + ("Options", "SharedScalar", "Struct"),

@@ -37,6 +37,10 @@ def parameters(
         kind: Literal["positional", "keyword"] = "positional" if field.positional else "keyword"
         default = None if field.required else literal(field.default, spell)
         found.append(Parameter(field.name, kind, annotation(field.type, spell), default))
+    if op.axis is not None:
+        found.append(Parameter("axis", "keyword", spell("int"), str(op.axis)))
+    if op.random:
+        found.append(Parameter("rng", "keyword", spell("Rng"), "None"))
     found += _struct_keywords(op, registry, spell)
     if op.dialect and op.dialect.has_out_dtype and all(each.name != "dtype" for each in found):
         found.append(Parameter("dtype", "keyword", f"{spell('DTypeLike')} | None", "None"))
@@ -59,7 +63,7 @@ def parameter_names(op: Operator) -> set[str]:
     """The names of the inputs and fields, a struct's included."""
     params = op.dialect.params if op.dialect else ()
     keywords = (keyword for param in params for keyword in param.keywords)
-    return {*arguments(op), *keywords}
+    return {*arguments(op), *op.added_keywords, *keywords}
 
 
 def option_names(op: Operator) -> list[str]:

@@ -93,6 +93,7 @@ def _seems_linear(node: Node, moved: Sequence[bool], zero: Collection[int]) -> b
     """Whether the kernel's results scale and add with the moved operands, on random values."""
     rng = np.random.default_rng(0)
     types = [t and _sample_type(t, node.op.elementwise) for t in node.operand_types]
+    types[: node.op.random] = node.operand_types[: node.op.random]  # a seed keeps its shape
     positions = [i for i, moves in enumerate(moved) if moves]
 
     def draw(low: float, high: float) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..errors import DTypeError, OpError, ParamError, ShapeError, blame
+from . import seeds
 from .dtypes import WEAK, DType, NDArray
 from .foreign import hooks
 from .primitive import Primitive
@@ -79,6 +80,18 @@ class Backend(ABC):
     @abstractmethod
     def run(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
         """The results for operands that are adopted and cast."""
+
+    def draw(self, name: str, generator: Any, peer: Any) -> Any:
+        """A new seed for the operator `name`, from a generator or else the default source."""
+        return seeds.draw(generator=generator)
+
+    def fixed_seed(self, name: str, seed: NDArray, peer: Any) -> Any:
+        """The seed for a number that the caller gave."""
+        return seed
+
+    def key_data(self, name: str, rng: Any, *, on_host: bool) -> Any:
+        """The integers in an array that is given as `rng`; with `on_host`, in NumPy if need be."""
+        return rng
 
     def needs_gradient(self, array: Any) -> bool:
         """Whether a gradient may be asked of what is computed from this array now."""

@@ -14,6 +14,7 @@ from . import backends, foreign, state
 from .dtypes import WEAK
 from .fields import Field
 from .operator import Declared
+from .randomness import stream_for
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -32,8 +33,10 @@ class Composite(Declared):
         arrays: Sequence[str] = (),
         fields: Sequence[Field] = (),
         deprecated: str | None = None,
+        random: bool = False,
     ) -> None:
         self.name = name
+        self.random = random
         self.fields = fields
         self.deprecated = deprecated
         self.arrays = arrays
@@ -42,6 +45,7 @@ class Composite(Declared):
     def wraps(self, body: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
         state.generated_modules.add(body.__module__)
         names = body.__code__.co_varnames[: body.__code__.co_argcount]
+        run = self._with_stream(body) if self.random else body
 
         @functools.wraps(body)
         def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
@@ -53,8 +57,8 @@ class Composite(Declared):
                     args, kwargs = self._with_arrays(names, args, kwargs)
                 if _any_symbolic(args, kwargs):
                     with state.expanding(self.name):
-                        return body(*args, **kwargs)
-                result = body(*args, **kwargs)
+                        return run(*args, **kwargs)
+                result = run(*args, **kwargs)
             except OpError as error:
                 error._within(self.name)
                 raise
@@ -69,6 +73,16 @@ class Composite(Declared):
         function.__code__ = function.__code__.replace(co_name=self.name)
         self.function = function
         return function
+
+    def _with_stream(self, body: Callable[..., _Result]) -> Callable[..., _Result]:
+        """The random operators in the body draw from `rng`, whether or not it passes that on."""
+
+        def run(*args: Any, rng: Any = None, **kwargs: Any) -> _Result:
+            stream = stream_for(self.name, rng)
+            with state.changed(stream=stream):
+                return body(*args, **kwargs, rng=stream)
+
+        return run
 
     def _with_arrays(
         self, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -12,6 +12,10 @@ class hooks:
 
     # The backend of a framework's array, or None.
     find_backend: Callable[[object], Any]
+    # PyTorch's backend, for a call that has no tensor to find it by.
+    torch_backend: Callable[[], Any]
+    # Whether a transform of JAX is running.
+    jax_is_tracing: Callable[[], bool]
     # NumPy's name for a dtype of PyTorch.
     numpy_dtype: Callable[[Any], Any]
     # Has torch.compile record `getattr(owner, method)(*args)` without reading it.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,12 +11,14 @@ import numpy as np
 from ...common.root import other_runtime
 from ..errors import DTypeError, ParamError, ShapeError
 from . import dispatch, dtypes, fastpath, foreign, state
+from .axes import AXIS, Axis, apply_along
 from .backends import choose, is_array, refuse_lossy, type_of, types_of
 from .builtins import builtin
 from .fields import Field
 from .host import HOST
 from .kernels import BACKENDS
 from .primitive import Primitive
+from .randomness import seed_for
 from .shapes import may_equal
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -41,9 +43,12 @@ class Declared:
 class Operator(Primitive, Declared):
     """`call`, `write` and `update` take the inputs and then the fields, all by position."""
 
-    def __init__(self, *args: Any, deprecated: str | None = None, **declared: Any) -> None:
+    def __init__(
+        self, *args: Any, deprecated: str | None = None, axis: Axis | None = None, **declared: Any
+    ) -> None:
         super().__init__(*args, **declared)
         self.deprecated = deprecated
+        self.axis = axis
 
     def binds(self, function: _Function) -> _Function:
         """Mark `function` as one of this operator's. The first is the plain one."""
@@ -83,12 +88,42 @@ class Operator(Primitive, Declared):
         self.write_to(inputs[:1], inputs, fields, inplace=True)
         return inputs[0]
 
+    def invoke(self, *arguments: Any, **keywords: Any) -> Any:
+        """Any variant of an operator that has the keyword ``axis`` or ``rng``."""
+        if foreign.dynamo_is_tracing():
+            return foreign.hooks.call_in_dynamo(self, "call_with", (keywords, *arguments))
+        return self.call_with(keywords, *arguments)
+
+    def call_with(self, keywords: Mapping[str, Any], *arguments: Any) -> Any:
+        """`keywords` may have "axis", "rng", and either "out" or "inplace"."""
+        axis = AXIS.convert(self.name, keywords.get("axis", -1))
+        out, inplace = keywords.get("out"), "inplace" in keywords
+        if self.random:
+            declared = self._flattened(arguments[: len(self.inputs) - 1])
+            arguments = seed_for(self.name, keywords["rng"], declared), *arguments
+        if out is None and not inplace:
+            if axis == -1:
+                return self.call(*arguments)
+            return self.pack(self._apply_along(axis, *self.parse(arguments)))
+        given = arguments[self.random] if inplace else out
+        destinations = tuple(out) if isinstance(out, tuple) else (given,)
+        self.write_to(destinations, *self.parse(arguments), inplace=inplace, axis=axis)
+        return self.pack(destinations)
+
+    def _apply_along(
+        self, axis: int, inputs: Sequence[Any], fields: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        if self.axis is None or axis == -1:
+            return self.apply(inputs, fields)
+        return apply_along(self, self.axis, axis, lambda moved: self.apply(moved, fields), inputs)
+
+    def _flattened(self, inputs: Sequence[Any]) -> list[Any]:
+        return [*inputs[:-1], *variadic_members(inputs[-1])] if self.variadic else list(inputs)
+
     def parse(self, arguments: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         """Split a call's arguments into flat inputs and checked fields."""
         self.warn_if_deprecated()
-        inputs = list(arguments[: len(self.inputs)])
-        if self.variadic:
-            inputs[-1:] = variadic_members(inputs[-1])
+        inputs = self._flattened(arguments[: len(self.inputs)])
         pairs = zip(self.fields, arguments[len(self.inputs) :], strict=True)
         return inputs, {field.name: field.convert(self.name, value) for field, value in pairs}
 
@@ -103,6 +138,7 @@ class Operator(Primitive, Declared):
         fields: dict[str, Any],
         *,
         inplace: bool,
+        axis: int = -1,
     ) -> None:
         """Apply the operator and write its results: all of them, or none."""
         for destination in destinations or [None]:
@@ -118,7 +154,7 @@ class Operator(Primitive, Declared):
             and self._write_directly(destinations, inputs, fields)
         ):
             return
-        results = self.apply(inputs, fields)
+        results = self._apply_along(axis, inputs, fields)
         if len(results) != len(destinations):
             problem = f"needs {len(results)} destinations, got {len(destinations)}"
             raise ParamError(self.name, problem)

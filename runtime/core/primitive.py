@@ -11,6 +11,7 @@ from ...common.root import ROOT
 from .fields import Field
 from .formulas import Formula, Formulas, Gradient
 from .kernels import DTypeRule, Implementation, Loader, ShapeRule, loaded
+from .seeds import seeded
 from .traits import Traits, traits_of
 
 _BUILTINS = f"{ROOT}.ops."
@@ -20,7 +21,8 @@ class Primitive:
     """In `inputs`, "x?" is optional and "*xs" variadic.
 
     Operands are a flat sequence: None for an absent input, and the members of a variadic one at
-    the end.
+    the end. A `random` operator has its seed as a further input, "rng", before the declared ones.
+    Its shape and dtype rules do not see that.
     """
 
     def __init__(
@@ -42,7 +44,10 @@ class Primitive:
         view: bool = False,
         side_effect: bool = False,
         shape_only: Sequence[str] = (),
+        random: bool = False,
     ) -> None:
+        self.random = random
+        inputs = ["rng"] * random + list(inputs)
         self.name = name
         self.fields = fields
         self.inputs = tuple(name.strip("*?") for name in inputs)
@@ -50,7 +55,7 @@ class Primitive:
         self.variadic = bool(inputs) and inputs[-1].startswith("*")
         self.outputs = tuple(name.lstrip("*") for name in outputs)
         self.variadic_output = bool(outputs) and outputs[-1].startswith("*")
-        self.implementation = Implementation(name, kernels or {}, shape, out_dtype)
+        self.implementation = Implementation(name, self._adapted(kernels or {}), shape, out_dtype)
         self.declared = self.implementation  # before any `register`
         self.dtypes = dtypes or {}
         self.formulas = () if formulas is None and jvp is not None else formulas
@@ -73,7 +78,7 @@ class Primitive:
         out_dtype: Callable[..., Any] | None,
     ) -> None:
         old = self.implementation
-        kernels = {**old.kernels, backend: loaded(kernel)}
+        kernels = {**old.kernels, **self._adapted({backend: loaded(kernel)})}
         if backend == "numpy":
             kernels.pop("default", None)  # or inlining and frameworks would keep the old one
         self.implementation = Implementation(
@@ -85,6 +90,11 @@ class Primitive:
         self.registered += ((kernel, backend, shape, out_dtype),)
         for derived in ("pinned", "traits"):
             vars(self).pop(derived, None)
+
+    def _adapted(self, kernels: Mapping[str, Loader]) -> Mapping[str, Loader]:
+        if not self.random:
+            return kernels
+        return {backend: seeded(self.name, backend, each) for backend, each in kernels.items()}
 
     def replayed(self, registered: Sequence[tuple[Any, ...]]) -> Self:
         """A copy of the operator as it was declared, with only these `register` calls made."""

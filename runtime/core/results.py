@@ -86,7 +86,7 @@ class Expected(NamedTuple):
         if not (isinstance(op.implementation.shape, Signature) and op.has_bounded_sizes):
             return None
         labels = list(map(op.label, range(len(shapes))))
-        return op.implementation.shape.infer(labels, shapes, self.fields)
+        return op.implementation.shape.infer(labels[op.random :], shapes[op.random :], self.fields)
 
     def _check_bounds(self, found: Sequence[Shape]) -> None:
         sizes: dict[str, int] = {}

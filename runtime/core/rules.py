@@ -18,7 +18,7 @@ from .shapes import Shape, Signature, broadcast, known, with_unknowns
 
 def operand_dtypes(op: Primitive, given: Sequence[DType | type | None]) -> list[DType | None]:
     """The dtype that each operand reaches the kernel in. A Python type stands for a scalar."""
-    strong = [dtype for dtype in given if isinstance(dtype, np.dtype)]
+    strong = [dtype for dtype in given[op.random :] if isinstance(dtype, np.dtype)]
     neighbours = strong if op.elementwise else []
     targets: list[Any] = list(given)
     try:
@@ -68,11 +68,12 @@ def result_shapes(
 ) -> list[Shape]:
     rule = op.implementation.shape
     assert rule is not None
+    labels, shapes = list(map(op.label, range(op.random, len(shapes)))), shapes[op.random :]
     try:
         if isinstance(rule, str):
             return [broadcast(*(s for s in shapes if s is not None))] * (len(op.outputs) or 1)
         if isinstance(rule, Signature):
-            found: Any = rule.infer(list(map(op.label, range(len(shapes)))), shapes, fields)
+            found: Any = rule.infer(labels, shapes, fields)
         else:
             arguments = [None if shape is None else with_unknowns(shape) for shape in shapes]
             found = op.implementation.load(rule)(*arguments, **fields)
@@ -112,7 +113,7 @@ def result_dtypes(
             return given[rule]
         return op.implementation.load(rule)(*given, **fields)
 
-    rule = op.implementation.out_dtype
+    rule, given = op.implementation.out_dtype, given[op.random :]
     try:
         if rule is None:
             return [dtypes.promote(dtype for dtype in given if dtype is not None)] * count

@@ -49,6 +49,7 @@ class _State(threading.local):
     tracing: Tracer | None = None
     backward: object = None  # the pass in progress; see `backprop.running_pass`
     in_dual_graph = False  # a graph of torch.compile enters forward mode without telling Python
+    stream: object = None  # the `rng` of the random raw operator whose body is running
     clock: list[float] | None = None  # the first timestamp of the compiled run in progress
 
     @property

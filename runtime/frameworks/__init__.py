@@ -20,14 +20,22 @@ def find_backend(value: object) -> Backend | None:
         _jax().meet(value)
         return _jax()
     if "torch" in sys.modules and is_instance(value, "torch", "Tensor"):
-        from .torch_backend import TORCH
-
-        return TORCH
+        return find_torch()
     if "dask.array" in sys.modules and is_instance(value, "dask.array", "Array"):
         from .dask_backend import DASK
 
         return DASK
     return None
+
+
+def find_torch() -> Backend:
+    from .torch_backend import TORCH
+
+    return TORCH
+
+
+def jax_is_tracing() -> bool:
+    return hasattr(sys.modules.get("jax"), "jit") and _jax().is_tracing()
 
 
 @functools.cache

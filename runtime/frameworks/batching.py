@@ -17,13 +17,14 @@ def leading_ranks(call: Call) -> list[int | None]:
 
     None where the operand cannot have any. Those dimensions broadcast, and lead every result.
     """
-    rule, ranks = call.op.implementation.shape, [t and len(t.shape) for t in call.operand_types]
+    rule, seed = call.op.implementation.shape, list[int | None]([None] * call.op.random)
+    ranks = [t and len(t.shape) for t in call.operand_types[len(seed) :]]
     if rule == "elementwise":
-        return list(ranks)
+        return seed + ranks
     if not isinstance(rule, Signature) or not _leads_every_result(rule):
-        return [None] * len(ranks)
+        return [None] * len(call.operand_types)
     cores = map(rule.core, range(len(ranks)))
-    return [
+    return seed + [
         rank - len(core) if batched and rank is not None else None
         for rank, (batched, core) in zip(ranks, cores, strict=True)
     ]
@@ -48,13 +49,15 @@ def run_batched(
     """Map `run` over the first `depth` dimensions of the arrays, which broadcast.
 
     `call` is that of one member of the batch. It takes one run if only operands with leading
-    dimensions vary, and else a loop.
+    dimensions vary, and else a loop. A random operator always loops, or its members would
+    continue one stream rather than each start their own.
     """
     batch = broadcast(*(array.shape[:depth] for array in arrays if array is not None))
     leading = leading_ranks(call)
     fixed = [a for a, rank in zip(arrays, leading, strict=True) if a is not None and rank is None]
     shared = all(size == 1 for array in fixed for size in array.shape[:depth])
-    if shared and any(rank is not None for rank in leading) and not call.op.side_effect:
+    loops = call.op.side_effect or call.op.random
+    if shared and any(rank is not None for rank in leading) and not loops:
         return run(list(_aligned(arrays, leading, batch, xp)))
     if 0 in batch:
         device = first_present(arrays).device

@@ -16,6 +16,7 @@ import numpy as np
 from dask.tokenize import tokenize
 
 from ...common.builds import build_of
+from ..core import seeds
 from ..core.backends import as_numpy, backends, types_of
 from ..core.builtins import builtin
 from ..core.call import Call, resolve_cast
@@ -125,7 +126,10 @@ def _map_blocks(call: Call, operands: Sequence[Any]) -> list[Any]:
     unsized = _unsized_axes(call.op, operands, leading)
     task = _Task(call.op, fields, unsized, [result.dtype for result in types])
     meta = np.empty((0,) * depth)
-    packed = da.blockwise(task, blocks, *arguments, concatenate=True, meta=meta, token=call.op.name)
+    options = {"concatenate": True, "meta": meta, "token": call.op.name}
+    if call.op.random:
+        arguments, options = _with_block_numbers(arguments, blocks, options)
+    packed = da.blockwise(task, blocks, *arguments, **options)
     results = []
     for index, (shape, dtype) in enumerate(types):
         sizes = {f"new {i}": math.nan if n is None else n for i, n in enumerate(shape[depth:])}
@@ -134,6 +138,17 @@ def _map_blocks(call: Call, operands: Sequence[Any]) -> list[Any]:
         axes = (*blocks, *sizes)
         results.append(da.blockwise(operator.getitem, axes, *taken, new_axes=sizes, meta=meta))
     return results
+
+
+def _with_block_numbers(
+    arguments: list[Any], blocks: tuple[str, ...], options: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Give each task the number of its block, after its operands. Each then has its own stream."""
+    chunks, arguments[::2] = da.unify_chunks(*arguments)
+    counts = [len(chunks[axis]) for axis in blocks]
+    numbers = da.from_array(np.arange(math.prod(counts)).reshape(counts), chunks=1)
+    kept = {"align_arrays": False, "adjust_chunks": {axis: chunks[axis] for axis in blocks}}
+    return [*arguments, numbers, blocks], options | kept
 
 
 def _snapshot(value: Any) -> Any:
@@ -183,6 +198,9 @@ class _Task:
 
     def __call__(self, *blocks: Any) -> list[NDArray]:
         op = self.op
+        if op.random:
+            seed, *inputs, number = blocks
+            blocks = seeds.moved(seed, "block", np.asarray(number).item()), *inputs
         arrays: list[Any] = [
             None if block is None else as_numpy(op.name, op.label(position), block)
             for position, block in enumerate(blocks)

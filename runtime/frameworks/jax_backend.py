@@ -18,6 +18,7 @@ from ..core.pullback import Pullback
 from ..core.rules import as_list
 from ..core.shapes import ArrayType, is_static
 from ..errors import DTypeError, OpError
+from . import jax_random
 from .framework import (
     Framework,
     carries,
@@ -68,6 +69,11 @@ class _JaxBackend(Framework):
 
     def cast(self, array: jax.Array, dtype: DType) -> jax.Array:
         return jax.lax.convert_element_type(jnp.asarray(array), dtype)
+
+    is_tracing = staticmethod(jax_random.is_tracing)
+
+    def key_data(self, name: str, rng: jax.Array, *, on_host: bool) -> Any:
+        return jax_random.key_data(name, rng, on_host=on_host)
 
     def needs_gradient(self, array: Any) -> bool:
         while isinstance(array, jax.core.Tracer) and not hasattr(array, "tangent"):

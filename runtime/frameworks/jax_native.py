@@ -54,7 +54,8 @@ def _register(name: str, target: str, kernel: NativeKernel) -> bool:
 def custom_call(call: Call, target: str, operands: Sequence[Any]) -> list[jax.Array]:
     op, types = call.op, call.require_result_types()
     rule = op.implementation.shape
-    present = [(i, x) for i, x in enumerate(operands) if x is not None]
+    seed, inputs = operands[: op.random], operands[op.random :]
+    present = [(i, x) for i, x in enumerate(inputs) if x is not None]
     leading = [
         x.ndim - (len(rule.core(i)[1]) if isinstance(rule, Signature) else 0) for i, x in present
     ]
@@ -64,12 +65,14 @@ def custom_call(call: Call, target: str, operands: Sequence[Any]) -> list[jax.Ar
         for (_, x), rank in zip(present, leading, strict=True)
     ]
     values = list(call.fields.values())
-    if len(present) < len(operands):
+    if len(present) < len(inputs):
         values.append("".join("-" if x is None else "x" for x in operands))
     # XLA sorts the attributes by name.
     attributes = {f"f{i:04}": _attribute(op.name, value) for i, value in enumerate(values)}
     structs = [jax.ShapeDtypeStruct(*result) for result in types]
-    return list(jax.ffi.ffi_call(target, structs, vmap_method="expand_dims")(*arrays, **attributes))
+    # Each member of a batch must start its own stream, as it would in a call of its own.
+    run = jax.ffi.ffi_call(target, structs, vmap_method="sequential" if seed else "expand_dims")
+    return list(run(*seed, *arrays, **attributes))
 
 
 def _attribute(name: str, value: bool | int | float | str) -> Any:

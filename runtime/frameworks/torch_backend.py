@@ -19,7 +19,7 @@ from ..core.foreign import symbolic_type
 from ..core.primitive import Primitive
 from ..core.shapes import ArrayType, is_static, surely_equal
 from ..errors import GradError, OpError, ParamError, blame
-from . import torch_autograd, torch_eager, torch_onnx
+from . import torch_autograd, torch_eager, torch_onnx, torch_random
 from .framework import (
     Framework,
     carries,
@@ -30,6 +30,7 @@ from .framework import (
 from .torch_named import named_op
 from .torch_tensors import (
     detached,
+    device_of,
     from_numpy,
     is_batched_gradient,
     is_expanded,
@@ -93,6 +94,12 @@ class _TorchBackend(Framework):
             compute = run_in_torch if traceable else named_op(call.op).apply
             results = torch_autograd.record(call, compute, operands)
         return [_detached_unless(carries(call, i, y), y) for i, y in enumerate(results)]
+
+    def draw(self, name: str, generator: Any, peer: torch.Tensor | None) -> Any:
+        return torch_random.draw(name, generator, device_of([peer]))
+
+    def fixed_seed(self, name: str, seed: NDArray, peer: torch.Tensor) -> Any:
+        return torch_random.fixed_seed(name, seed, peer)
 
     def needs_gradient(self, array: torch.Tensor) -> bool:
         recorded = torch.is_grad_enabled() and _requires_grad(array)

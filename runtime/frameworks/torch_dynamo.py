@@ -6,7 +6,7 @@ the same code as an eager call, with its checks and its gradient.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import EllipsisType, NoneType
 from typing import Any
 
@@ -29,8 +29,12 @@ _objects: dict[int, Any] = {}
 def call(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
     """Record a method's call in Dynamo's graph. Dynamo traces this function itself."""
     fields = args[len(args) - len(owner.fields) :] if isinstance(owner, Operator) else args
+    if method == "call_with":
+        fields = args[0].get("axis"), fields
     if _holds_numpy_scalar(fields):
         return _run_with_numpy_scalar(owner, method, args)
+    if owner.random and _is_generator(args[method == "replay"].get("rng")):
+        return _run_with_generator(owner, method, args)
     leaves: list[Any] = []
     arguments = _encode((owner, args), leaves)
     result = _run(method, arguments, _is_dual())
@@ -51,6 +55,15 @@ def _holds_numpy_scalar(value: Any) -> bool:
 @torch.compiler.disable(reason="a field is a NumPy scalar; give it as a Python number")  # type: ignore[untyped-decorator]
 def _run_with_numpy_scalar(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
     """Dynamo makes a tensor of it, whose value is not known until the graph has ended."""
+    return getattr(owner, method)(*args)
+
+
+def _is_generator(rng: Any) -> bool:
+    return isinstance(rng, (np.random.Generator, torch.Generator))
+
+
+@torch.compiler.disable(reason="a graph cannot draw from a generator; leave rng out")  # type: ignore[untyped-decorator]
+def _run_with_generator(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
     return getattr(owner, method)(*args)
 
 
@@ -84,10 +97,10 @@ def _decode(encoded: tuple[str, Any]) -> Any:
     return _objects[value] if kind == "object" else value
 
 
-def _fixed(value: Any) -> Any:
-    """Turn traced numbers into plain ones, since a raw body may test their type. Shapes stay."""
+def _fixed(value: Any, kept: Collection[str] = ("shape",)) -> Any:
+    """Turn traced numbers into plain ones, since a raw body may test their type."""
     if isinstance(value, dict):
-        return {key: item if key == "shape" else _fixed(item) for key, item in value.items()}
+        return {key: item if key in kept else _fixed(item) for key, item in value.items()}
     if type(value) in (tuple, list):
         return type(value)(map(_fixed, value))
     kind = symbolic_type(value)
@@ -118,7 +131,8 @@ def _run_unread(method: str, arguments: tuple[str, Any], dual: bool) -> Any:
     if isinstance(owner, Operator):
         fastpath.later.setdefault(owner, None)
     if method.endswith("replay"):
-        args = _fixed(args)
+        kept = ("shape", "rng") if owner.random else ("shape",)
+        args = tuple(_fixed(each, kept) for each in args)
     with changed(in_dual_graph=dual):
         result = getattr(owner, method)(*args)
     return _map(lambda array: from_numpy(array) if type(array) is np.ndarray else array, result)

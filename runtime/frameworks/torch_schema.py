@@ -166,6 +166,8 @@ def defaults_of(op: Primitive) -> dict[str, Any]:
     """By the name of each input and field that has one."""
     parameters = inspect.signature(op.function).parameters if op.function else {}
     found = {name: p.default for name, p in parameters.items() if p.default is not _REQUIRED}
+    if op.random:  # Its seed is an operand, and is drawn before the call.
+        del found["rng"]
     structs = getattr(op, "struct_of", {})  # in the dialect
     for field in op.fields:
         if field.type is object and field.name in structs:

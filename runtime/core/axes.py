@@ -1,0 +1,58 @@
+"""The keyword ``axis``. It is moved last around a call, so nothing below this knows of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import ShapeError, blame
+from .backends import as_numpy, is_host_data
+from .builtins import builtin
+from .fields import Field
+from .primitive import Primitive
+
+AXIS = Field("axis", int)
+
+
+class Axis(NamedTuple):
+    """The positions of the declared inputs, and of the outputs, that have the axis."""
+
+    inputs: Collection[int]
+    outputs: Collection[int]
+
+
+def apply_along(
+    op: Primitive,
+    having: Axis,
+    axis: int,
+    apply: Callable[[list[Any]], Sequence[Any]],
+    operands: Sequence[Any],
+) -> tuple[Any, ...]:
+    """As for a gufunc, `axis` counts in each array's own dimensions."""
+    moved = list(operands)
+    for position, operand in enumerate(operands):
+        if operand is not None and min(position, len(op.inputs) - 1) - op.random in having.inputs:
+            moved[position] = _moved(op, op.label(position), operand, axis, -1)
+    try:
+        results = apply(moved)
+    except ShapeError as error:
+        error.add_note(f"These are the shapes after axis {axis} has been moved last.")
+        raise
+    return tuple(
+        _moved(op, "the result", result, -1, axis) if index in having.outputs else result
+        for index, result in enumerate(results)
+    )
+
+
+def _moved(op: Primitive, label: str, array: Any, source: int, destination: int) -> Any:
+    if is_host_data(array):
+        array = as_numpy(op.name, label, array)
+    rank = array.ndim
+    for axis in (destination, source) if source == -1 else (source,):
+        if not -rank <= axis < rank:
+            raise blame(op.name, np.exceptions.AxisError(axis, rank, label), ShapeError)
+    if source % rank == destination % rank:
+        return array
+    return builtin("moveaxis")(array, source, destination)
