@@ -90,7 +90,7 @@ def is_within(key: str, other: str) -> bool:
 
 
 def _roles(declaration: Call) -> Iterator[tuple[str, Callable[..., Any]]]:
-    for keyword in ("kernel", "shape", "out_dtype", "samples"):
+    for keyword in ("kernel", "shape", "out_dtype", "samples", "reference"):
         value = declaration.keywords.get(keyword)
         if callable(value):
             yield keyword, value

@@ -222,10 +222,10 @@ class _Reader(Evaluator):
     def carry_helpers(self, registry: Registry) -> None:
         """Reads the helpers that only a kernel imports, or that a "module:function" names."""
         wanted = [
-            (PurePosixPath(kernel.function.file).parent, kernel.function.target.partition(":")[0])
+            (PurePosixPath(function.file).parent, function.target.partition(":")[0])
             for op in registry.ops.values()
-            for kernel in op.kernels
-            if isinstance(kernel.function, ImportedCallable)
+            for function in (*(kernel.function for kernel in op.kernels), op.reference)
+            if isinstance(function, ImportedCallable)
         ]
         for source in self.parsed.values():
             if isinstance(source, Source):

@@ -333,6 +333,9 @@ class Operator:
     axis: int | None = None
 
     samples: SpecCallable | None = None
+    reference: SpecCallable | ImportedCallable | None = None
+    tolerance: float | None = None
+    surrogate: tuple[str, ...] = ()  # the inputs whose gradient is not the derivative, on purpose
     desc: Text | None = None
     examples: Text | None = None
     see_also: tuple[str, ...] = ()
