@@ -5,6 +5,7 @@ import opdsl
 project = "opdsl"
 release = opdsl.__version__
 extensions = ["sphinx.ext.autodoc", "sphinx.ext.napoleon", "opdsl.dsl.site"]
+opdsl_imports = ["import numpy as np", "from opdsl import ops, runtime as rt"]
 
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True

@@ -1,5 +1,7 @@
 import importlib
 import itertools
+import os
+import shutil
 import sys
 
 import pytest
@@ -52,3 +54,48 @@ def _fresh_fast_paths():
             op.implementation.fast_paths.clear()
             vars(op).pop("call", None)
             fastpath.later.pop(op, None)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def tab(browser):
+    """A browser tab. A script's error fails the test, and so does a request to another machine."""
+    context = browser.new_context()
+    faults = []
+
+    def refuse(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    context.route(lambda url: not url.startswith(("file://", "http://127.0.0.1:")), refuse)
+    page = context.new_page()
+    page.on("pageerror", faults.append)
+    yield page
+    context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def copied(tab):
+    """Presses the copy button of each example on a page, and gives what each one copied."""
+
+    def press_all(path):
+        tab.goto(path.as_uri())
+        tab.evaluate("document.addEventListener('copy', e => copied.push(e.target.value))")
+        tab.evaluate("window.copied = []")
+        for button in tab.locator(":is(.highlight-pycon, .doctest, .opdsl-example) .copybtn").all():
+            button.dispatch_event("click")
+        return tab.evaluate("copied")
+
+    return press_all

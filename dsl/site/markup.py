@@ -10,7 +10,7 @@ from sphinx.config import Config
 from sphinx.util.typing import ExtensionMetadata
 
 from ... import __version__
-from . import directives, links, mathml, navigation, prose, search, summaries
+from . import copying, directives, links, mathml, navigation, prose, search, summaries
 
 _CODE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 METADATA: ExtensionMetadata = {
@@ -23,7 +23,7 @@ METADATA: ExtensionMetadata = {
 
 def setup(app: Sphinx) -> ExtensionMetadata:
     app.setup_extension("sphinx_copybutton")
-    for part in (directives, links, mathml, navigation, prose, search, summaries):
+    for part in (copying, directives, links, mathml, navigation, prose, search, summaries):
         part.register(app)
     app.connect("config-inited", _configure, priority=400)  # before the copy buttons read it
     # By default docutils gives up on a whole page for one line of 10,000 characters.

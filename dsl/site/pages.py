@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from docutils.nodes import make_id
@@ -63,6 +64,8 @@ class Reference:
             self._struct(struct, users[struct.name])
         if history:
             self._changes()
+        for page in self.pages.values():
+            self._grant_imports(page)
         for file, name in self._source_pages.items():
             self._source(file, name)
 
@@ -158,6 +161,19 @@ class Reference:
             page.directive(["raw:: html"], plot)
         page.sections(document.sections[len(introduction) :])
         self._link_source(page, op.location, op.name)
+
+    def _grant_imports(self, page: Page) -> None:
+        """Examples may use the names that `opdsl test` gives them."""
+        code = "\n".join(text.value for _, text in page.texts if ">>>" in text.value)
+        if code:
+            names = sorted(self._package_names.intersection(re.findall(r"\w+", code)))
+            imports = ["import numpy as np", *(f"from {self.package} import {x}" for x in names)]
+            page.directive(["opdsl-imports::"], "\n".join(imports))
+
+    @cached_property
+    def _package_names(self) -> set[str]:
+        operators = self.registry.ops.values()
+        return {"params", *(op.submodule or name for op in operators for name in op.function_names)}
 
     def _arrival(self, op: Operator) -> str | None:
         release = arrival(op.name, self._history) if op.public else None

@@ -131,3 +131,16 @@
   const results = document.getElementById("search-results");
   if (results) lead(results, new URLSearchParams(location.search).get("q") ?? "");
 })();
+
+// The build puts a script that runs by itself behind each example. Have the button copy that.
+document.addEventListener(
+  "click",
+  (event) => {
+    const button = event.target.closest?.(".opdsl-example .copybtn");
+    const script = button?.closest(".opdsl-example").querySelector(".opdsl-script");
+    if (!script) return;
+    script.id ||= `script-of-${button.dataset.clipboardTarget.slice(1)}`;
+    button.dataset.clipboardTarget = `#${script.id}`;
+  },
+  true,
+);

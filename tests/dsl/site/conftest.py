@@ -1,9 +1,5 @@
-import os
-import shutil
-
 import pytest
 from bs4 import BeautifulSoup
-from playwright.sync_api import sync_playwright
 
 from opdsl.dsl.build import build
 from opdsl.dsl.settings import Settings
@@ -112,31 +108,3 @@ def site(library):
     sample = library()
     assert sample.build(strict=True).diagnostics == []
     return sample
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
-
-
-@pytest.fixture
-def tab(browser):
-    """A browser tab. A script's error fails the test, and so does a request to another machine."""
-    context = browser.new_context()
-    faults = []
-
-    def refuse(route):
-        faults.append(route.request.url)
-        route.abort()
-
-    context.route(lambda url: not url.startswith(("file://", "http://127.0.0.1:")), refuse)
-    page = context.new_page()
-    page.on("pageerror", faults.append)
-    yield page
-    context.close()
-    assert faults == []

@@ -97,11 +97,14 @@ def test_typing_suggests_operators_with_their_summaries(site, tab, typed):
     expect(tab).to_have_url(address(site, "ops/row_gate"))
 
 
-def test_the_copy_button_takes_code_without_prompt_or_output(site, tab):
+def test_the_copy_button_takes_imports_and_code_without_prompt_or_output(site, tab):
     tab.goto(address(site, "ops/leak"))
+    expect(tab.locator("#example .highlight")).to_contain_text(">>> from mylib import leak")
     tab.evaluate("document.addEventListener('copy', e => { window.copied = e.target.value })")
     tab.locator("#example .copybtn").click()
-    assert tab.evaluate("window.copied").strip() == "leak(np.array([-4.0, 2.0]))"
+    assert tab.evaluate("window.copied") == (
+        "import numpy as np\nfrom mylib import leak\n\nleak(np.array([-4.0, 2.0]))"
+    )
 
 
 def test_the_page_and_its_plot_follow_the_colour_scheme(site, tab):
