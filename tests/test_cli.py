@@ -150,6 +150,15 @@ def test_init_never_overwrites(monkeypatch):
     opdsl("check", "--strict")
 
 
+def test_init_alone_needs_an_empty_folder(monkeypatch):
+    assert "not empty" in opdsl("init", status=2).output
+    assert not Path("README.md").exists()
+    Path("fresh/.venv").mkdir(parents=True)
+    monkeypatch.chdir("fresh")
+    opdsl("init")
+    assert Path("src/fresh/__init__.py").is_file()
+
+
 def test_completion_offers_commands_and_operators_without_running_specs():
     def complete(words):
         environment = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}

@@ -5,9 +5,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import zipfile
 from pathlib import Path
 
+import array_api_compat
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -76,3 +79,75 @@ def test_a_wheel_carries_native_sources_and_no_binary(installed, tmp_path):
     assert list(library.glob("src/**/*.so")) and not list(site.rglob("*.so"))
     code = "import mine; print(mine.flop([2.0]))"
     assert run("-c", code, cwd=site, path=[installed, site]) == "[-2.]\n"
+
+
+def run_bare(code, site):
+    """With NumPy and array-api-compat alone, and no program on the path."""
+    for module in (np, array_api_compat):
+        folder = Path(module.__file__).parent
+        for each in folder.parent.glob(f"{folder.name}*"):
+            if not (site / each.name).exists():
+                (site / each.name).symlink_to(each)
+    command = [sys.executable, "-S", "-c", code]
+    environment = {"PATH": "", "PYTHONPATH": str(site)}
+    result = subprocess.run(command, cwd=site, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def native_library(installed, tmp_path):
+    library = tmp_path / "filters"
+    (library / ".git").mkdir(parents=True)
+    run("-m", "opdsl", "init", "--native", cwd=library, path=[installed])
+    return library
+
+
+def test_a_native_library_gives_a_small_wheel_that_stands_alone(
+    installed, native_library, tmp_path
+):
+    run("-m", "opdsl", "build", "--check", "--strict", cwd=native_library, path=[installed])
+    run("-m", "opdsl", "test", "--backend", "numpy", cwd=native_library, path=[installed])
+    run("-P", "-c", "import setuptools.build_meta as b; b.build_sdist('sdist')", cwd=native_library)
+    with tarfile.open(next(native_library.glob("sdist/*"))) as archive:
+        assert not [name for name in archive.getnames() if name.endswith(".so")]
+        archive.extractall(tmp_path, filter="data")
+    source = tmp_path / "filters-0.1.0"
+    assert (source / "opdefs/filters.c").is_file()
+    site = unpacked_wheel(source, tmp_path / "site")
+    (wheel,) = source.glob("dist/*")
+    platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+    assert wheel.name == f"filters-0.1.0-py3-none-{platform}.whl"
+    assert wheel.stat().st_size < 600_000
+    code = "import filters; print(filters.one_pole([[4.0], [0.0]], axis=0).tolist())"
+    assert run_bare(code, site) == "[[4.0], [2.0]]\n"
+
+
+def test_a_wheel_is_for_the_baseline_and_holds_only_the_last_build(
+    installed, native_library, tmp_path, monkeypatch
+):
+    unpacked_wheel(native_library, tmp_path / "first")
+    shutil.rmtree(native_library / "dist")
+    for path in native_library.glob("opdefs/*"):
+        path.unlink()
+    (native_library / "opdefs/k.c").write_text("""
+        const char *f(double x, double *y) {
+        #if defined __SSE3__ || defined __ARM_FEATURE_CRC32
+            x = -x;
+        #endif
+            *y = x;
+            return 0;
+        }
+    """)
+    (native_library / "opdefs/tuned.py").write_text(
+        "decl_opr('Tuned', inputs=['x'], kernel=Native('f', 'k.c', flags=['-march=native']), "
+        "shape='elementwise', dtypes='float64')"
+    )
+    monkeypatch.setenv("CFLAGS", "-march=native")
+    run("-m", "opdsl", "build", "--no-docs", cwd=native_library, path=[installed])
+    code = "import filters; print(filters.tuned(1.0))"
+    assert run("-c", code, cwd=native_library / "src") == "-1.0\n"
+    site = unpacked_wheel(native_library, tmp_path / "site")
+    assert len(list(site.glob("filters/**/*.so"))) == 1
+    assert not (site / "filters/_filters.py").exists()
+    assert run_bare(code, site) == "1.0\n"

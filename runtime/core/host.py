@@ -14,7 +14,7 @@ from .backends import Access, Backend, Shortcut, backends
 from .call import Call
 from .dtypes import NDArray
 from .primitive import Primitive
-from .state import state
+from .state import refuse_trace_of_opdsl, state
 
 
 def check_writable(op: Primitive, destinations: Sequence[NDArray]) -> None:
@@ -35,6 +35,8 @@ class _HostBackend(Backend):
         if call.op.side_effect and foreign.torch_is_compiling():
             problem = "has a side effect, which PyTorch can keep only for a tensor input"
             raise OpError(call.op.name, problem)
+        if call.op.side_effect:
+            refuse_trace_of_opdsl(call.op.name)
         return call.run(operands)
 
     def shortcut(self, call: Call, operands: Sequence[Any]) -> Shortcut:

@@ -16,7 +16,7 @@ from .backends import backend_of, choose, is_array, type_of
 from .kernels import loaded
 from .primitive import Primitive
 from .seeds import SEED
-from .state import state
+from .state import refuse_trace_of_opdsl, state
 
 _KINDS = "a seed from 0 up, a NumPy or PyTorch generator, or a JAX key"
 
@@ -60,6 +60,7 @@ def seed_for(name: str, rng: Any, inputs: Sequence[Any]) -> Any:
         if source is not None:
             problem += ": a transform would draw from this generator only once"
         raise ParamError(name, problem)
+    refuse_trace_of_opdsl(name)
     in_torch = alone and foreign.is_instance(source, "torch", "Generator")
     if in_torch or (peer is None and foreign.torch_is_compiling()):
         backend = foreign.hooks.torch_backend()

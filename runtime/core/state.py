@@ -13,6 +13,9 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
+from ...common.root import IS_COPY
+from ..errors import OpError
+
 _RUNTIME = __name__.removesuffix("core.state")
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -136,6 +139,15 @@ class no_grad:
         }
         wrapper = next((kinds[is_kind] for is_kind in kinds if is_kind(function)), plain)
         return cast(_Function, functools.wraps(function)(wrapper))
+
+
+def refuse_trace_of_opdsl(operator: str) -> None:
+    """In a standalone package, an effect would happen once, and not at each compiled call."""
+    installed = sys.modules.get("opdsl.runtime.core.state") if IS_COPY else None
+    if installed and installed.state.tracing is not None:
+        raise OpError(
+            operator, "opdsl cannot trace the draw or side effect of a standalone package"
+        )
 
 
 def expanding(operator: str) -> AbstractContextManager[None]:

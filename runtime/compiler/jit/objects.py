@@ -25,6 +25,7 @@ from types import (
 )
 from typing import Any, TypeAlias
 
+from ....common.root import other_runtime
 from ...core.state import generated_modules
 from .names import names_in
 
@@ -49,12 +50,20 @@ _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "
 _OPDSL = __name__.partition(".")[0]
 
 
+def is_generated(module: str | None) -> bool:
+    """Whether it is generated, or part of the runtime that a standalone package carries."""
+    package = sys.modules.get((module or "").rpartition(".")[0])
+    return (
+        module in generated_modules or "._opdsl" in (module or "") or bool(other_runtime(package))
+    )
+
+
 @functools.lru_cache(maxsize=1024)
 def is_library(module: str | None) -> bool:
     """Whether the module is installed or generated, rather than part of the user's program."""
     top = (module or "").partition(".")[0]
     file = getattr(sys.modules.get(top), "__file__", None) or ""
-    ours = top == _OPDSL or module in generated_modules
+    ours = top == _OPDSL or is_generated(module)
     return ours or top in sys.stdlib_module_names or file.startswith(_INSTALLED)
 
 

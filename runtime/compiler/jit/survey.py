@@ -19,7 +19,6 @@ import numpy as np
 from ...core.backends import as_numpy, is_host_data
 from ...core.dtypes import NDArray
 from ...core.fields import Identity, is_constant, static_key
-from ...core.state import generated_modules
 from ...core.structs import Struct
 from ...errors import ParamError
 from . import objects
@@ -229,7 +228,7 @@ class Surroundings(Survey):
 
     def _follows(self, value: Any) -> bool:
         if isinstance(value, FunctionType):
-            return value.__module__ not in generated_modules
+            return not objects.is_generated(value.__module__)
         return self.is_users(value.__name__ if isinstance(value, ModuleType) else value.__module__)
 
     def is_users(self, module: str) -> bool:
