@@ -30,6 +30,13 @@ _RNG = (
     "The source of the random numbers: a seed, a NumPy or PyTorch generator, or a JAX key. Without "
     "it each call draws afresh, for PyTorch from its default generator; JAX needs a key."
 )
+# The fields of the structs that a spec may use without declaring them.
+_BUILT_IN_FIELDS = {
+    "maxerr": "The largest error that passes. It is relative for magnitudes above one.",
+    "verbose": "Whether to print the largest error at each call.",
+    "share_key": "Calls that have the same key share their storage. With ``-1`` it is not shared.",
+    "dtype": "The dtype to use.",
+}
 
 
 def inputs(op: Operator, signature: Iterable[Parameter]) -> Iterator[Block]:
@@ -54,7 +61,7 @@ def fields(op: Operator, signature: Iterable[Parameter], registry: Registry) -> 
         struct = registry.structs[param.struct]
         if not struct.fields:
             continue
-        whole = f"A :class:`~params.{struct.name}`, given in place of the keywords for its fields."
+        whole = f"An instance of :class:`~params.{struct.name}`, in place of its fields' keywords."
         if param.name not in param.keywords:
             yield Entry(literal(param.name), blocks(param.doc, whole))
         for member in struct.fields:
@@ -142,7 +149,7 @@ def _struct_field_notes(struct: Struct, field: StructField) -> tuple[Block, ...]
             label = "Any combination of" if enum.combinable else "Choices"
             return blocks(field.doc or enum.doc, f"{label}: {names}.")
     fits = f"Must fit in {literal(field.type)}." if "int" in field.type else None
-    return blocks(field.doc, fits)
+    return blocks(field.doc if struct.location else _BUILT_IN_FIELDS.get(field.name), fits)
 
 
 def enums(struct: Struct) -> Iterator[Block]:

@@ -121,3 +121,12 @@ def test_no_page_has_a_name_that_windows_keeps_for_a_device(library):
     assert set(links) == {*names, "Lpt1"}
     for name, address in links.items():
         assert sample.page(address.removesuffix(".html")).h1.contents[0] == name
+
+
+def test_the_fields_of_a_built_in_struct_are_described(library):
+    sample = library("decl_opr('Same', inputs=['a', 'b'], params='AssertEqual')")
+    assert sample.build().diagnostics == []
+    for page in ("ops/same", "params/AssertEqual"):
+        text = sample.text(page, "fields")
+        assert "largest error that passes" in text and "Whether to print" in text
+    assert "An instance of AssertEqual" in sample.text("ops/same", "fields")
