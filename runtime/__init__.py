@@ -100,6 +100,7 @@ def _forward_by_formulas(pullback: Any, fields: Any, on_host: bool) -> Any:
 _hooks.forward_by_formulas = _forward_by_formulas
 _hooks.find_backend = _frameworks.find_backend
 _hooks.torch_backend = _frameworks.find_torch
+_hooks.torch_governs_draws = _frameworks.torch_governs_draws
 _hooks.jax_is_tracing = _frameworks.jax_is_tracing
 _hooks.numpy_dtype = _frameworks.numpy_dtype
 _hooks.call_in_dynamo = _frameworks.call_in_dynamo

@@ -17,6 +17,7 @@ from ..core.dtypes import NDArray
 from ..core.fields import Field
 from ..core.markers import DETACH, OVERWRITE, expect_shape
 from ..core.primitive import Primitive
+from ..core.randomness import drawing
 from ..core.shapes import ArrayType, is_static, with_unknowns
 from ..core.state import changed, state, warn
 from ..dataflow.backprop import running_pass
@@ -73,6 +74,10 @@ class GraphBuilder:
         graph_of(op.name, [peer, *inputs])
         with changed(tracing=self):
             return tuple(VARS.run(*dispatch.prepare(op, VARS, peer, inputs, fields)))
+
+    def _draw(self, name: str, generator: Any) -> Any:
+        """A seed for the random operator `name`, which is new at each run."""
+        return self._apply(drawing(name), [], {"generator": generator})[0]
 
     @property
     def grad_target(self) -> Any:

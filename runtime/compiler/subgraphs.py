@@ -23,7 +23,9 @@ from ..core.fields import Field
 from ..core.formulas import Backward, Forward, Gradient, Needs, Zeros
 from ..core.kernels import loaded
 from ..core.operator import Operator
+from ..core.randomness import seed_for
 from ..core.rules import as_list
+from ..core.seeds import SEED
 from ..core.shapes import ArrayType
 from ..core.state import changed
 from ..dataflow.forward import push
@@ -38,6 +40,8 @@ from .standard import Graph, run_pipeline, standard_pipeline
 from .tracing import Cache, as_var, run_traced
 
 _Function: TypeAlias = Callable[..., tuple[Any, ...]]
+# The name of a random operator, and its generator or None.
+_Draw: TypeAlias = tuple[str, Any]
 
 
 def _named(name: str) -> Callable[..., Any]:
@@ -133,7 +137,7 @@ class _Subgraph:
 
     def __init__(self, declared: _Declared, count: int, arguments: tuple[Any, ...]) -> None:
         self._declared, self._count, self._arguments = declared, count, arguments
-        self._cache: Cache[Operator] = Cache()
+        self._cache: Cache[tuple[Operator, list[_Draw]]] = Cache()
         _stand_for(self, declared.body, declared.name)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
@@ -143,7 +147,8 @@ class _Subgraph:
         require_own_arrays(name, choose(name, inputs)[0])
         operands = list(map(declared.operand, inputs))
         types = tuple(map(type_of, operands))
-        return dispatch.apply(self._cache.get(types, lambda: declared.trace(types)), operands, {})
+        op, draws = self._cache.get(types, lambda: declared.trace(types))
+        return dispatch.apply(op, operands + [seed_for(*draw, operands) for draw in draws], {})
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         body = self._declared.body
@@ -170,6 +175,23 @@ def _stand_for(result: Any, body: Callable[..., Any], name: str) -> None:
     result._body = body
 
 
+class _Body(Graph):
+    """The seeds that it draws become further inputs, since its gradient computes it again."""
+
+    def __init__(self, types: Sequence[ArrayType]) -> None:
+        super().__init__()
+        self.operands = [_input(self, type) for type in types]
+        self.draws: list[_Draw] = []
+        self.is_complete = False  # A custom gradient is traced later, and draws for itself.
+
+    def _draw(self, name: str, generator: Any) -> Any:
+        if self.is_complete:
+            return super()._draw(name, generator)
+        self.draws.append((name, generator))
+        self.operands.append(_input(self, SEED))
+        return self.operands[-1]
+
+
 class _Declared(NamedTuple):
     name: str
     dtype: dtypes.DType | None
@@ -184,43 +206,45 @@ class _Declared(NamedTuple):
             return as_numpy(self.name, "an input", value)
         return value
 
-    def trace(self, types: Sequence[ArrayType]) -> Operator:
-        graph = Graph()
-        inputs = [_input(graph, type) for type in types]
+    def trace(self, types: Sequence[ArrayType]) -> tuple[Operator, list[_Draw]]:
+        graph = _Body(types)
 
         def c(value: Any, dtype: Any = self.dtype, device: Any = None) -> Var:
             return graph.constant(np.asarray(value, dtype))
 
         try:
             with changed(recording=True):
-                returned = run_traced(graph, self.body, list(inputs), _apply, c)
+                returned = run_traced(graph, self.body, list(graph.operands), _apply, c)
                 if inspect.isgenerator(returned) != self.custom_grad:
                     raise ParamError("the body must be a generator with custom_grad, and only then")
                 read = self._with_custom_grad if self.custom_grad else self._plain
-                return read(graph, inputs, returned).operator
+                return read(graph, returned).operator, graph.draws
         except OpError as error:
             error._within(self.name)
             raise
 
-    def _plain(self, graph: Graph, inputs: list[Var], returned: Any) -> _Part:
+    def _plain(self, graph: _Body, returned: Any) -> _Part:
         pair = isinstance(returned, tuple | list) and len(returned) == 2
         if not pair or not all(isinstance(item, tuple | list) for item in returned):
             raise ParamError("the body must return two lists: (outputs, outputs_has_grad)")
         outputs, flags = self._outputs(graph, returned[0]), returned[1]
         if len(flags) != len(outputs):
             raise ParamError(f"got {len(outputs)} outputs but {len(flags)} outputs_has_grad")
-        return _Part(self.name, self.pipeline, inputs, outputs, flags=list(map(bool, flags)))
+        return _Part(
+            self.name, self.pipeline, graph.operands, outputs, flags=list(map(bool, flags))
+        )
 
-    def _with_custom_grad(self, graph: Graph, inputs: list[Var], body: Any) -> _Part:
+    def _with_custom_grad(self, graph: _Body, body: Any) -> _Part:
         outputs = self._outputs(graph, run_traced(graph, next, body, None))
-        forward = _Part(self.name, self.pipeline, inputs, outputs)
+        forward = _Part(self.name, self.pipeline, graph.operands, outputs)
+        graph.is_complete, count = True, len(graph.operands) - len(graph.draws)
         try:
             found = run_traced(graph, body.send, list(forward.incoming))
         except StopIteration:
             found = None
-        if not isinstance(found, tuple | list) or len(found) != len(inputs):
+        if not isinstance(found, tuple | list) or len(found) != count:
             got = len(found) if isinstance(found, tuple | list) else repr(found)
-            raise GradError(f"the body must yield {len(inputs)} gradients, got {got}")
+            raise GradError(f"the body must yield {count} gradients, got {got}")
         forward.custom = [None if g is None else as_var(self.name, graph, g) for g in found]
         forward.backward_effects = graph._effects or []
         return forward

@@ -23,6 +23,9 @@ class Axis(NamedTuple):
     outputs: Collection[int]
 
 
+NO_AXIS = Axis((), ())
+
+
 def apply_along(
     op: Primitive,
     having: Axis,

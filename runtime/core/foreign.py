@@ -14,6 +14,8 @@ class hooks:
     find_backend: Callable[[object], Any]
     # PyTorch's backend, for a call that has no tensor to find it by.
     torch_backend: Callable[[], Any]
+    # Whether PyTorch is compiling, or is in a vmap that does not share one draw among its members.
+    torch_governs_draws: Callable[[], bool]
     # Whether a transform of JAX is running.
     jax_is_tracing: Callable[[], bool]
     # NumPy's name for a dtype of PyTorch.

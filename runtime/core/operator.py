@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ import numpy as np
 from ...common.root import other_runtime
 from ..errors import DTypeError, ParamError, ShapeError
 from . import dispatch, dtypes, fastpath, foreign, state
-from .axes import AXIS, Axis, apply_along
+from .axes import AXIS, NO_AXIS, Axis, apply_along
 from .backends import choose, is_array, refuse_lossy, type_of, types_of
 from .builtins import builtin
 from .fields import Field
@@ -19,6 +20,7 @@ from .host import HOST
 from .kernels import BACKENDS
 from .primitive import Primitive
 from .randomness import seed_for
+from .rules import as_list
 from .shapes import may_equal
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -44,7 +46,7 @@ class Operator(Primitive, Declared):
     """`call`, `write` and `update` take the inputs and then the fields, all by position."""
 
     def __init__(
-        self, *args: Any, deprecated: str | None = None, axis: Axis | None = None, **declared: Any
+        self, *args: Any, deprecated: str | None = None, axis: Axis = NO_AXIS, **declared: Any
     ) -> None:
         super().__init__(*args, **declared)
         self.deprecated = deprecated
@@ -102,20 +104,23 @@ class Operator(Primitive, Declared):
             declared = self._flattened(arguments[: len(self.inputs) - 1])
             arguments = seed_for(self.name, keywords["rng"], declared), *arguments
         if out is None and not inplace:
-            if axis == -1:
-                return self.call(*arguments)
-            return self.pack(self._apply_along(axis, *self.parse(arguments)))
+            return self.call(*arguments) if axis == -1 else self._call_along(axis, arguments)
         given = arguments[self.random] if inplace else out
         destinations = tuple(out) if isinstance(out, tuple) else (given,)
         self.write_to(destinations, *self.parse(arguments), inplace=inplace, axis=axis)
         return self.pack(destinations)
 
-    def _apply_along(
-        self, axis: int, inputs: Sequence[Any], fields: dict[str, Any]
-    ) -> tuple[Any, ...]:
-        if self.axis is None or axis == -1:
-            return self.apply(inputs, fields)
-        return apply_along(self, self.axis, axis, lambda moved: self.apply(moved, fields), inputs)
+    def _call_along(self, axis: int, arguments: Sequence[Any]) -> Any:
+        count = len(self.inputs)
+
+        def call(moved: list[Any]) -> list[Any]:
+            """This goes through `call`, and not `apply`, to reach the fast path."""
+            if self.variadic:
+                moved[count - 1 :] = [[moved[count - 1 :]]]
+            return as_list(self.call(*moved, *arguments[count:]))
+
+        inputs = self._flattened(arguments[:count])
+        return self.pack(apply_along(self, self.axis, axis, call, inputs))
 
     def _flattened(self, inputs: Sequence[Any]) -> list[Any]:
         return [*inputs[:-1], *variadic_members(inputs[-1])] if self.variadic else list(inputs)
@@ -154,7 +159,8 @@ class Operator(Primitive, Declared):
             and self._write_directly(destinations, inputs, fields)
         ):
             return
-        results = self._apply_along(axis, inputs, fields)
+        apply = functools.partial(self.apply, fields=fields)
+        results = apply(inputs) if axis == -1 else apply_along(self, self.axis, axis, apply, inputs)
         if len(results) != len(destinations):
             problem = f"needs {len(results)} destinations, got {len(destinations)}"
             raise ParamError(self.name, problem)

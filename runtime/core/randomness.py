@@ -47,6 +47,8 @@ def seed_for(name: str, rng: Any, inputs: Sequence[Any]) -> Any:
     if isinstance(source, int):
         return backend.fixed_seed(name, seeds.moved(seeds.as_seed(source), "use", use), peer)
     if foreign.symbolic_type(source):
+        if foreign.is_instance(source, "torch", "SymInt"):
+            backend = foreign.hooks.torch_backend()
         return _of_array(name, backend.cast(source, backend.canonical(np.dtype("int64"))), use)
     # The inputs decide what kind of array the result is. Where there is none, `rng` does.
     alone = peer is None and not any(map(is_array, inputs))
@@ -54,7 +56,7 @@ def seed_for(name: str, rng: Any, inputs: Sequence[Any]) -> Any:
         on_host = owner is not backend and not alone
         return _of_array(name, owner.key_data(name, source, on_host=on_host), use)
     if graph := peer.graph if getattr(peer, "_symbolic", False) else state.tracing:
-        return graph._apply(_drawing(name), [], {"generator": source})[0]
+        return graph._draw(name, source)
     if (source is None and backend.key == "jax") or foreign.hooks.jax_is_tracing():
         problem = "JAX needs a key, as in rng=jax.random.key(0)"
         if source is not None:
@@ -62,7 +64,8 @@ def seed_for(name: str, rng: Any, inputs: Sequence[Any]) -> Any:
         raise ParamError(name, problem)
     refuse_trace_of_opdsl(name)
     in_torch = alone and foreign.is_instance(source, "torch", "Generator")
-    if in_torch or (peer is None and foreign.torch_is_compiling()):
+    # On the host it would be drawn once for all runs of a graph, or all members of a batch.
+    if in_torch or (peer is None and foreign.hooks.torch_governs_draws()):
         backend = foreign.hooks.torch_backend()
     return backend.draw(name, source, peer)
 
@@ -73,11 +76,11 @@ def _checked(owner: str, rng: Any) -> Any:
         if rng < 2**64:
             return int(rng)
         rng = np.random.SeedSequence(int(rng))
-    if rng is None or is_array(rng) or foreign.symbolic_type(rng) is int:
+    if rng is None or is_array(rng) or (foreign.symbolic_type(rng) is int and rng >= 0):
         return rng
     if isinstance(rng, np.random.SeedSequence):
         return int(rng.generate_state(1, np.uint64)[0])
-    if isinstance(rng, np.random.Generator) or foreign.is_instance(rng, "torch", "Generator"):
+    if seeds.is_generator(rng):
         return rng
     raise ParamError(owner, f"rng must be {_KINDS}, got {reprlib.repr(rng)}")
 
@@ -114,7 +117,7 @@ _TO_SEED = Primitive("seed", ["rng"], kernels={"default": loaded(_to_seed)}, **_
 
 
 @functools.cache
-def _drawing(name: str) -> Primitive:
+def drawing(name: str) -> Primitive:
     """The operator by which a graph draws a seed for the operator `name`, at each run."""
     kernels = {"default": loaded(seeds.draw)}
     return Primitive(f"{name}'s draw", kernels=kernels, side_effect=True, **_TYPED)

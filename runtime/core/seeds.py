@@ -17,6 +17,7 @@ import numpy as np
 
 from ..errors import ParamError, ShapeError
 from .dtypes import NDArray
+from .foreign import is_instance
 from .kernels import Loader, Native, has_parameter
 from .ndarrays import xp
 from .shapes import ArrayType
@@ -49,12 +50,15 @@ def moved(seed: NDArray, purpose: str, index: int) -> NDArray:
     return seed + as_seed(int.from_bytes(digest))
 
 
+def is_generator(rng: object) -> bool:
+    numpys = np.random.Generator, np.random.RandomState
+    return isinstance(rng, numpys) or is_instance(rng, "torch", "Generator")
+
+
 def draw(*, generator: Any) -> NDArray:
     """A new seed from a generator of NumPy or PyTorch or, with None, from the operating system."""
-    if generator is None:
-        return as_seed(int.from_bytes(os.urandom(8)))
-    if isinstance(generator, np.random.Generator):
-        return as_seed(int(generator.integers(2**64, dtype=np.uint64)))
+    if not is_instance(generator, "torch", "Generator"):
+        return as_seed(int.from_bytes(os.urandom(8) if generator is None else generator.bytes(8)))
     torch = sys.modules["torch"]
     seed = torch.randint(
         *TORCH_RANGE, dtype=torch.int32, generator=generator, device=generator.device

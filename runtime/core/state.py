@@ -34,6 +34,8 @@ class Tracer(Protocol):
 
     def _apply(self, op: Any, inputs: Sequence[Any], fields: dict[str, Any]) -> tuple[Any, ...]: ...
 
+    def _draw(self, name: str, generator: Any) -> Any: ...
+
 
 class Origin(NamedTuple):
     """The user's line that made a node, and the operator that was being expanded there."""

@@ -34,6 +34,14 @@ def find_torch() -> Backend:
     return TORCH
 
 
+def torch_governs_draws() -> bool:
+    if not hasattr(sys.modules.get("torch"), "vmap"):
+        return False
+    from .torch_random import governs_draws
+
+    return governs_draws()
+
+
 def jax_is_tracing() -> bool:
     return hasattr(sys.modules.get("jax"), "jit") and _jax().is_tracing()
 

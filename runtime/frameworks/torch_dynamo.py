@@ -16,6 +16,7 @@ import torch
 from ..core import fastpath
 from ..core.foreign import symbolic_type
 from ..core.operator import Operator
+from ..core.seeds import is_generator
 from ..core.state import changed
 from .torch_tensors import from_numpy, in_forward_mode
 
@@ -33,7 +34,7 @@ def call(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
         fields = args[0].get("axis"), fields
     if _holds_numpy_scalar(fields):
         return _run_with_numpy_scalar(owner, method, args)
-    if owner.random and _is_generator(args[method == "replay"].get("rng")):
+    if owner.random and is_generator(args[method == "replay"].get("rng")):
         return _run_with_generator(owner, method, args)
     leaves: list[Any] = []
     arguments = _encode((owner, args), leaves)
@@ -56,10 +57,6 @@ def _holds_numpy_scalar(value: Any) -> bool:
 def _run_with_numpy_scalar(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
     """Dynamo makes a tensor of it, whose value is not known until the graph has ended."""
     return getattr(owner, method)(*args)
-
-
-def _is_generator(rng: Any) -> bool:
-    return isinstance(rng, (np.random.Generator, torch.Generator))
 
 
 @torch.compiler.disable(reason="a graph cannot draw from a generator; leave rng out")  # type: ignore[untyped-decorator]

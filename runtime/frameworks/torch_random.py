@@ -50,6 +50,13 @@ def fixed_seed(name: str, seed: NDArray, peer: torch.Tensor) -> Any:
     return _for_each_member(name, seed, peer.device) if differs else seed
 
 
+def governs_draws() -> bool:
+    try:
+        return torch.compiler.is_compiling() or _members_differ()
+    except RuntimeError:  # randomness="error"
+        return True
+
+
 def _members_differ() -> bool:
     """Whether a vmap with randomness="different" is running. An empty draw uses up nothing."""
     return layers(torch.rand(0, device="cpu"))[-1].ndim > 1

@@ -24,8 +24,9 @@ def test_a_kernel_gets_numpys_generator_for_the_seed(lib, seed):
     assert_array_equal(lib.uniform(5, rng=seed), expected)
 
 
-def test_a_seed_repeats_and_all_else_draws_afresh(dropout):
-    generator, again = np.random.default_rng(1), np.random.default_rng(1)
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_a_seed_repeats_and_all_else_draws_afresh(dropout, make):
+    generator, again = make(1), make(1)
     for seed in (3, 2**100, np.random.SeedSequence(3)):
         assert_array_equal(dropout(ONES, rng=seed), dropout(ONES, rng=seed))
     drawn = [dropout(ONES, rng=generator) for _ in range(2)]
@@ -156,6 +157,25 @@ def test_a_graphs_gradient_shares_its_draw(dropout):
     first, second = compiled(ONES), compiled(ONES)
     assert_array_equal(*first)
     assert all_differ([first[0], second[0]])
+
+
+def test_a_subgraphs_gradient_shares_its_draw(dropout):
+    @rt.subgraph_fn("plain", "float32", None, 1)
+    def plain(inputs, f, c):
+        return [dropout(inputs[0])], [True]
+
+    @rt.subgraph_fn("custom", "float32", None, 1, custom_grad=True)
+    def custom(inputs, f, c):
+        y = dropout(inputs[0])
+        (gradient,) = yield [y]
+        yield [gradient * y + 0 * dropout(gradient)]
+
+    x = rt.Tensor(ONES, requires_grad=True)
+    for function in (plain, custom):
+        (y,) = function(x)
+        assert_array_equal(rt.grad(ops.sum(y), x), y.detach())
+        compiled = rt.trace(function, ONES)
+        assert all_differ([*function(ONES), *function(ONES), *compiled(ONES), *compiled(ONES)])
 
 
 def test_dasks_blocks_differ_and_can_be_computed_again(dropout):

@@ -45,6 +45,18 @@ def test_without_inputs_rng_picks_the_kind_of_array(lib):
     assert isinstance(lib.uniform(3, rng=torch.default_generator), torch.Tensor)
     compiled = torch.compile(lambda: lib.uniform(8), backend="aot_eager", fullgraph=True)
     assert count_distinct([compiled(), compiled()]) == 2
+    seeded = torch.compile(lambda n: lib.uniform(8, rng=n), backend="aot_eager", dynamic=True)
+    assert_array_equal(seeded(5), lib.uniform(8, rng=5))
+
+
+def test_torch_vmap_governs_a_call_without_tensors_too(lib):
+    def noise(x):
+        return x + torch.as_tensor(lib.uniform(64))
+
+    assert count_distinct(torch.vmap(noise, randomness="different")(ones())) == 4
+    assert count_distinct(torch.vmap(noise, randomness="same")(ones())) == 1
+    with pytest.raises(rt.OpError, match="^uniform: .*randomness"):
+        torch.vmap(noise)(ones())
 
 
 def test_torch_draws_from_its_default_generator(dropout):
@@ -54,6 +66,9 @@ def test_torch_draws_from_its_default_generator(dropout):
 
     assert count_distinct(run()) == 3
     assert_array_equal(run(), run())
+    before = torch.get_rng_state()
+    dropout(ones(), rng=1), dropout(ones(), rng=np.random.default_rng()), dropout(ONES)
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
