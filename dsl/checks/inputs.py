@@ -106,6 +106,16 @@ def annotate_inputs(arguments: Arguments, op: Operator) -> tuple[Input, ...]:
     )
 
 
+def read_surrogate(given: Given, op: Operator) -> tuple[str, ...]:
+    """`True` stands for all the inputs."""
+    if isinstance(given.value, bool):
+        return tuple(each.name for each in op.inputs if given.value)
+    if not isinstance(given.value, (list, tuple)):
+        raise given.mistyped("True, or a list of inputs")
+    seen: set[str] = set()
+    return sum(given.each(lambda key: input_names(key, op, seen)), ())
+
+
 def _read_domains(given: Given, op: Operator) -> dict[str, tuple[float, float]]:
     if isinstance(given.value, (list, tuple)):
         return dict.fromkeys((each.name for each in op.inputs), _read_range(given))

@@ -59,6 +59,16 @@ def read_samples(given: Given, op: Operator, file: str) -> SpecCallable:
     return SpecCallable(file, op.name, role("samples"))
 
 
+def read_reference(given: Given, op: Operator, file: str) -> SpecCallable | ImportedCallable:
+    """It is called as an opaque kernel is. One given by name is not imported until it is tested."""
+    if isinstance(given.value, str):
+        return _imported(given, file)
+    if not callable(given.value):
+        raise given.mistyped('a callable or "module:function"')
+    _check_call(given, op, _signature(given.value), "reference", ["rng"] * op.random)
+    return SpecCallable(file, op.name, role("reference"))
+
+
 def _imported(given: Given, file: str) -> ImportedCallable:
     module, _, function = given.string().partition(":")
     if not all(part.isidentifier() for part in f"{module}.{function}".split(".")):

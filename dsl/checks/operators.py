@@ -16,9 +16,9 @@ from .code import Scope, Snippet, calls
 from .dtypes import read_dtypes, read_out_dtype
 from .fields import read_field
 from .formulas import read_gradient, read_jvp
-from .inputs import annotate_inputs, read_inputs
+from .inputs import annotate_inputs, read_inputs, read_surrogate
 from .interface import read_outputs, read_variants
-from .kernels import read_kernels, read_samples
+from .kernels import read_kernels, read_reference, read_samples
 from .keywords import check_axis, check_body, read_axis, read_random
 from .names import Namespace, function_name
 from .native import Natives
@@ -29,6 +29,7 @@ from .structs import Structs
 _SHARED = (
     *("inputs", "params", "returns", "body", "desc", "examples", "see_also", "pyname", "since"),
     *("deprecated", "domain", "samples", "has_out_dtype", "random"),
+    *("reference", "tolerance", "surrogate"),
 )
 _PRIMITIVE = (
     *("kernel", "shape", "dtypes", "out_dtype", "grad", "output_differentiability", "variants"),
@@ -198,6 +199,9 @@ class Declaration:
             view=read("view", lambda given: _read_view(given, op), False),
             side_effect=read("side_effect", Given.flag, False),
             samples=read("samples", lambda given: read_samples(given, op, file), None),
+            reference=read("reference", lambda given: read_reference(given, whole, file), None),
+            tolerance=read("tolerance", _read_tolerance, None),
+            surrogate=read("surrogate", lambda given: read_surrogate(given, op), ()),
             desc=read("desc", prose.description, None),
             examples=read("examples", prose.doctest, None),
             version=read("version", Given.natural, None),
@@ -271,6 +275,12 @@ def _read_view(given: Given, op: Operator) -> bool:
         message = "view=True, but there is no input whose memory the result could share"
         given.report(Problem.WRONG_VALUE, message, "remove view")
     return given.flag()
+
+
+def _read_tolerance(given: Given) -> float:
+    if not isinstance(given.value, float) or not 0 < given.value < 1:
+        raise given.mistyped("a float between 0 and 1", "write it like tolerance=1e-6")
+    return float(given.value)
 
 
 def _read_line(given: Given) -> str:

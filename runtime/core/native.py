@@ -90,7 +90,10 @@ class NativeKernel(Native):
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("a native kernel runs only through its own operator")
 
-    def on_host(self, expected: Expected) -> Callable[..., Any]:
+    def on_host(
+        self, expected: Expected, empty: Callable[..., NDArray] = np.empty
+    ) -> Callable[..., Any]:
+        """`empty` makes the outputs. `opdsl test` gives one that watches their memory."""
         name, results = expected.op.name, expected.result_types
         assert results is not None
         shapes = expected.bounded_shapes() or [result.shape for result in results]
@@ -105,7 +108,7 @@ class NativeKernel(Native):
         codes = bytes(map(DTYPES.index, [*dtypes, *["int64"] * len(bounded)]))
         binding = bytes(ctypes.c_size_t(self._operator)) + codes
         run = _new_function(address_of(self.library.od_method), binding, None)
-        (shape, dtype), empty = rooms[0], np.empty
+        shape, dtype = rooms[0]
 
         def compute_one(*arguments: Any) -> NDArray:
             try:
