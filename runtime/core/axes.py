@@ -50,7 +50,7 @@ def apply_along(
 
 
 def _moved(op: Primitive, label: str, array: Any, source: int, destination: int) -> Any:
-    if is_host_data(array):
+    if on_host := is_host_data(array):
         array = as_numpy(op.name, label, array)
     rank = array.ndim
     for axis in (destination, source) if source == -1 else (source,):
@@ -58,4 +58,4 @@ def _moved(op: Primitive, label: str, array: Any, source: int, destination: int)
             raise blame(op.name, np.exceptions.AxisError(axis, rank, label), ShapeError)
     if source % rank == destination % rank:
         return array
-    return builtin("moveaxis")(array, source, destination)
+    return (np.moveaxis if on_host else builtin("moveaxis"))(array, source, destination)

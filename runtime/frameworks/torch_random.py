@@ -5,6 +5,7 @@ The draw is a `torch.randint`, so `manual_seed`, vmap, checkpoint and the compil
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ _ADVICE = "leave rng out, or give a seed"
 def draw(name: str, generator: Any, device: torch.device) -> Any:
     if generator is None or generator is torch.default_generator:
         return _randint(name, None, device if generator is None else generator.device).to(device)
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+    if _is_tracing():
         raise ParamError(name, f"a traced program cannot draw from this generator; {_ADVICE}")
     if _TRACKER.is_bw and torch.is_grad_enabled():
         problem = "checkpoint does not restore a generator, so this would be another draw"
@@ -55,6 +56,12 @@ def governs_draws() -> bool:
         return torch.compiler.is_compiling() or _members_differ()
     except RuntimeError:  # randomness="error"
         return True
+
+
+def _is_tracing() -> bool:
+    fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    scripting = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    return bool(torch.compiler.is_compiling() or scripting or (fx and fx.get_proxy_mode()))
 
 
 def _members_differ() -> bool:

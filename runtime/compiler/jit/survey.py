@@ -16,9 +16,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...core import seeds
 from ...core.backends import as_numpy, is_host_data
 from ...core.dtypes import NDArray
 from ...core.fields import Identity, is_constant, static_key
+from ...core.foreign import is_instance
 from ...core.structs import Struct
 from ...errors import ParamError
 from . import objects
@@ -30,7 +32,6 @@ Ignored: TypeAlias = Mapping[int, tuple[object, Collection[Place] | None]]
 
 _ATOMS = frozenset({NoneType, bool, int, str, bytes})
 _BUFFERS = bytearray, array.array
-GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 # Code that uses one of these may reach an attribute without naming it.
 _BY_ANY_NAME = {"getattr", "setattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
 _RUNTIME = __name__.partition(".compiler")[0]
@@ -58,8 +59,13 @@ def as_input(value: Any) -> NDArray:
     return value if plain else as_numpy("jit", "an argument", value)
 
 
+def is_generator(value: object) -> bool:
+    return isinstance(value, random.Random) or seeds.is_generator(value)
+
+
 def _has_hidden_state(value: object) -> bool:
-    return isinstance(value, (np.ndarray, *_BUFFERS, *GENERATORS)) or not is_host_data(value)
+    is_buffer = isinstance(value, (np.ndarray, *_BUFFERS))
+    return is_buffer or is_generator(value) or not is_host_data(value)
 
 
 def _is_opaque_iterator(value: object) -> bool:
@@ -76,7 +82,9 @@ def fingerprint(value: Any) -> Any:
         return value.shape, value.dtype, value.tobytes()
     if isinstance(value, _BUFFERS):
         return bytes(value)
-    if isinstance(value, GENERATORS):
+    if is_instance(value, "torch", "Generator"):
+        return Identity(value), value.get_state().numpy().tobytes()
+    if is_generator(value):
         return Identity(value), pickle.dumps(value)
     # Our tensors and PyTorch's count their writes, and the other arrays cannot be written to.
     return Identity(value), *getattr(value, "_counter", ()), getattr(value, "_version", 0)

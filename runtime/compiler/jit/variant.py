@@ -23,7 +23,7 @@ from ..standard import Graph, run_pipeline
 from ..tracing import Outputs, argument_names, run_traced
 from . import objects
 from .objects import ATTRIBUTE, COPY, ITEM, MISSING, Contents, Copier, Place
-from .survey import GENERATORS, Surroundings, Survey, as_input, fingerprint, is_alone
+from .survey import Surroundings, Survey, as_input, fingerprint, is_alone, is_generator
 
 # Code that names one of these, or calls `id`, could tell a var from the array that it stands for.
 _ARRAY_TESTS = {"ndarray", "isscalar", "generic", "floating"}
@@ -158,11 +158,12 @@ class Variant:
             raise NeedsConstants
         for node in _operators(program.nodes):  # a kernel sees such an array as it is at each run
             for number in filter(constants.__contains__, map(self._number, node.fields.values())):
-                self._assumed.pop(number, None)
+                if not is_generator(scene.things[number]):  # from which the trace may also draw
+                    self._assumed.pop(number, None)
                 self._pinned.append((number, scene.things[number]))
         for number in constants:  # a generator that the trace did not draw from may move on
             thing = scene.things[number]
-            if isinstance(thing, GENERATORS) and self._assumed.get(number) == fingerprint(thing):
+            if is_generator(thing) and self._assumed.get(number) == fingerprint(thing):
                 del self._assumed[number]
         self.function = run_pipeline(pipeline, program, tuple)
         self.has_assumptions = bool(self._assumed or self._pinned)

@@ -143,6 +143,12 @@ def test_a_graph_draws_from_a_generator_at_each_run(dropout):
     assert_array_equal(step(ONES, np.random.default_rng(0)), step(ONES, np.random.default_rng(0)))
 
 
+def test_jit_notices_a_generator_that_the_function_also_draws_from(lib):
+    step = rt.jit(lambda x, rng: lib.drop(x, p=0, rng=rng) + rng.random())
+    generator = np.random.default_rng(0)
+    assert all_differ([step(ONES, generator) for _ in range(3)])
+
+
 def test_a_seed_can_be_a_graphs_input(lib):
     compiled = rt.trace(lambda x, seed: lib.pair(x, rng=seed), ONES, np.array(0))
     for seed in (1, 2**40):

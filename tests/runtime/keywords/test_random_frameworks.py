@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 from opdsl import runtime as rt
@@ -38,6 +39,13 @@ def test_a_seed_gives_the_same_in_every_framework(lib, dropout):
             assert type(found := dropout(x, rng=first)) is type(x)
             assert_array_equal(found, dropout(ONES, rng=second))
             assert count_distinct([found, dropout(x, rng=first)]) == 2
+
+
+def test_opdsls_jit_draws_from_a_torch_generator(lib):
+    compiled, eager = generators()[1], generators()[1]
+    step = rt.jit(lambda x: lib.drop(x, rng=compiled))
+    for _ in range(3):
+        assert_array_equal(step(ONES), lib.drop(ONES, rng=eager))
 
 
 def test_without_inputs_rng_picks_the_kind_of_array(lib):
@@ -155,6 +163,8 @@ def test_an_exported_program_draws_at_each_run(dropout):
     Model.rng = np.random.default_rng(0)
     with pytest.raises(rt.ParamError, match="drop: .*cannot draw from this generator"):
         torch.export.export(Model(), (ones(),))
+    with pytest.raises(rt.ParamError, match="drop: .*cannot draw from this generator"):
+        make_fx(Model())(ones())
 
 
 def test_jax_asks_for_a_key(lib, dropout):
