@@ -69,6 +69,7 @@ class Problem(StrEnum):
     UNKNOWN_DATA_FILE = "W104"
     HIDDEN_FIELD = "W301"
     UNSUPPORTED_NAME = "W302"
+    DEVICE_NAME = "W303"
     LEADING_AXIS = "W401"
     UNSEEDED = "W501"
     MARKUP = "W701"

@@ -109,12 +109,16 @@ class Output:
 
 @dataclass(frozen=True)
 class SpecCallable:
-    """A callable that is found again by evaluating the spec `file`. Only a rule has `doc`."""
+    """A callable that is found again by evaluating the spec `file`. Only a rule has `doc`.
+
+    `open_sizes` marks a shape rule that may give None, for a size that depends on the data.
+    """
 
     file: str
     operator: str
     role: str
     doc: Text | None = None
+    open_sizes: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from ..diagnostics import Problem, counted
@@ -47,7 +49,25 @@ def read_rule(
 ) -> SpecCallable:
     """A function of the inputs' shapes or dtypes, and the fields."""
     _check_call(given, op, _signature(given.value), f"{keyword} function", [])
-    return SpecCallable(file, op.name, role(keyword, position), prose.docstring(given))
+    open_sizes = keyword == "shape" and _writes_none(getattr(given.value, "__code__", None))
+    return SpecCallable(file, op.name, role(keyword, position), prose.docstring(given), open_sizes)
+
+
+def _writes_none(constant: object) -> bool:
+    """Whether None stands in a function as a value, and not only to compare with or in a slice."""
+    if isinstance(constant, tuple):
+        return None in constant or any(map(_writes_none, constant))
+    if not isinstance(constant, CodeType):
+        return False
+    for step, following in itertools.pairwise(dis.get_instructions(constant)):
+        if step.opname != "LOAD_CONST":
+            continue
+        at = step.positions or dis.Positions()
+        spelt = step.argval is None and (at.end_col_offset or 0) - (at.col_offset or 0) == 4
+        compared = following.opname in ("IS_OP", "CONTAINS_OP", "COMPARE_OP", "RETURN_VALUE")
+        if not compared and (spelt or _writes_none(step.argval)):
+            return True
+    return False
 
 
 def read_samples(given: Given, op: Operator, file: str) -> SpecCallable:

@@ -49,6 +49,9 @@ def function_name(given: Given, name: str, *, dotted: bool) -> None:
     identifier(given, "operator", last)
     for module in modules:
         identifier(given, "submodule", module)
+        if is_device(module):
+            message = f"Windows cannot hold the submodule's file {module}.py, a name for a device"
+            given.report(Problem.DEVICE_NAME, message, "choose another name")
         if module.startswith("_"):
             reserved(given, "a submodule", module, "the package's own modules start with '_'")
     if name == "params" or "params" in map(folded, modules):
