@@ -39,6 +39,16 @@ def record(call: Call, compute: Compute, operands: Sequence[Any]) -> Sequence[to
     return _Node.apply(call, compute, *inputs)  # type: ignore[no-untyped-call, no-any-return]
 
 
+def record_ordinary(call: Call, compute: Compute, operands: Sequence[Any]) -> Any:
+    """`record` at less cost, for plain tensors and a kernel with no effect and no view."""
+    if torch.is_grad_enabled() and not _without_formula(call.op, len(operands)):
+        try:
+            return _OrdinaryNode.apply(call, compute, *operands)  # type: ignore[no-untyped-call]
+        except RuntimeError:  # Inside a transform, PyTorch refuses such a node.
+            pass
+    return record(call, compute, operands)
+
+
 def _may_be_differentiated(tensor: torch.Tensor | None) -> bool:
     if tensor is None:
         return False
@@ -146,6 +156,18 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         return None, None, *gradients(ctx, grads)
+
+
+class _OrdinaryNode(torch.autograd.Function):
+    """With no `setup_context`, for which PyTorch would bind the arguments at each call."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, compute: Compute, *operands: Any) -> Any:
+        results = compute(call, operands)
+        save(ctx, call, ctx.needs_input_grad[2:], operands, results)
+        return results
+
+    backward = _Node.backward
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Shortcuts for eager calls on the CPU, which decide once what `run_call` decides each time.
 
 Each is a function of the fields' values and the operands, and gives the packed results. An opaque
-kernel has none: only its custom operator shows the call to a dispatch mode or the profiler.
+kernel still passes the dispatcher, which shows the call to a dispatch mode or the profiler.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from ..core.shapes import is_static
 from . import torch_autograd, torch_native
 from .framework import is_differentiated_through, native_kernel, stays_in_framework
 from .torch_named import named_op
+from .torch_schema import fits, to_torch
 from .torch_tensors import in_new_thread, is_ordinary, shares_memory, torch_dtype
 
 Compute: TypeAlias = Callable[..., Any]
@@ -35,7 +36,7 @@ def shortcut(call: Call, operands: Sequence[Any], general: Compute) -> Compute:
     elif stays_in_framework(call):
         kernel = _lone_function(call, general)
     else:
-        return general
+        kernel = _opaque(call, general)
     if kernel is None or not any(wanted):
         return kernel or general
     flows = all(flow for flow, want in zip(call.flows, wanted, strict=True) if want)
@@ -56,7 +57,7 @@ def _recorded(call: Call, kernel: Compute, general: Compute) -> Compute:
         if not is_ordinary(arguments[count:]):
             return general(*arguments)
         this = call.with_fields(dict(zip(names, arguments, strict=False)))
-        return pack(torch_autograd.record(this, run, arguments[count:]))
+        return pack(torch_autograd.record_ordinary(this, run, arguments[count:]))
 
     return compute
 
@@ -74,6 +75,22 @@ def _native(call: Call, general: Compute) -> Compute | None:
             return overload(*arguments[count:], *arguments[:count])
         except RuntimeError as error:
             raise torch_native.translated(op, error)  # noqa: B904
+
+    return compute
+
+
+def _opaque(call: Call, general: Compute) -> Compute | None:
+    named, count = named_op(call.op), len(call.fields)
+    if not (named.takes_positions and (call.op.outputs or call.only_result)):
+        return None
+    overload = named.without_gradient
+
+    def compute(*arguments: Any) -> Any:
+        values, operands = arguments[:count], arguments[count:]
+        if not (is_ordinary(operands) and all(map(fits, values))):
+            return general(*arguments)
+        results = overload(*operands, *map(to_torch, values))
+        return tuple(results) if type(results) is list else results
 
     return compute
 

@@ -17,8 +17,9 @@ from ..errors import NoKernelError, ShapeError
 from . import torch_caches, torch_names, torch_native
 from .framework import native_kernel, stays_in_framework
 from .torch_custom import CustomOp, overload_of
+from .torch_host import host_kernel
 from .torch_names import package_of, spelt
-from .torch_schema import BUILD, Typed, Untyped
+from .torch_schema import BUILD, Typed, Untyped, from_torch
 from .torch_tensors import is_batched_gradient, is_ordinary, run_in_torch
 
 # PyTorch's own namespaces, and the attributes of the objects that hold namespaces and operators.
@@ -109,33 +110,41 @@ class NamedOp:
         except RuntimeError as error:
             raise torch_native.translated(self.op, error)  # noqa: B904
 
+    @property
+    def takes_positions(self) -> bool:
+        """Whether it can have a `without_gradient`."""
+        return self._definition.typed[0].form.by_position is not None
+
     @cached_property
     def without_gradient(self) -> Callable[..., Any]:
-        """For eager calls of a native kernel. It takes fields by position, and runs no Python."""
+        """For eager calls. It takes fields by position, and has no layer above the CPU's kernel."""
         op, definition = self.op, self._definition
         typed, count = definition.typed[0], len(op.inputs)
         form = typed.form
-        assert self.native is not None
         with _lock:
             name = _free(definition.namespace, definition.name, "no_grad")
-            schema = torch.parse_schema(definition.name + form.schema)
-            arguments = [f"{x.real_type} {x.name}" for x in schema.arguments[:-1]]
-            arguments = [x.replace("Optional[Tensor]", "Tensor?") for x in arguments]
-            typed.library.define(f"{name}({', '.join(arguments)}) -> {form.returns}")
+            typed.library.define(f"{name}{form.by_position}")
 
         def by_position(function: Callable[..., Any]) -> Callable[..., Any]:
             def adapted(*args: Any) -> Any:
-                fields = {field.name: x for field, x in zip(op.fields, args[count:], strict=True)}
+                pairs = zip(op.fields, args[count:], strict=True)
+                fields = {field.name: from_torch(value) for field, value in pairs}
                 given, kwargs = form.write(op, fields, args[:count])
-                return function(*given, **kwargs, **{BUILD: self._build})
+                is_current = op.implementation is definition.current
+                return function(*given, **kwargs, **({} if is_current else {BUILD: self._build}))
 
             return adapted
 
-        typed.library.impl(name, by_position(typed.run), "CompositeExplicitAutograd")
+        general = by_position(typed.run)
+        typed.library.impl(name, general, "CompositeExplicitAutograd")
         typed.library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        qualified = f"{definition.namespace}::{name}"
-        torch.library.register_fake(qualified, by_position(typed.fake), lib=typed.library)
-        torch_native.register(definition.namespace, name, self.native)
+        # A dispatch mode or a tracer must get the overload that has a gradient, and can be saved.
+        for key in ("Python", "PreDispatch", "Tracer"):
+            typed.library.impl(name, by_position(typed.overload), key)
+        if self.native:
+            torch_native.register(definition.namespace, name, self.native)
+        else:
+            typed.library.impl(name, host_kernel(op, general), "CPU")
         return overload_of(definition.namespace, name)  # type: ignore[no-any-return]
 
 

@@ -53,11 +53,13 @@ class Typed:
         self._fields = {f.name: (spelt(f.name, _RESERVED), _type_of(f.type)) for f in op.fields}
         self.count = None if op.variadic_output else len(op.outputs) or 1
         defaults, inputs, keywords = defaults_of(op.live), list[str](), []
-        for name, word, optional in zip(op.inputs, self._inputs, op.optional, strict=False):
+        self._omissible = [
+            x or name in defaults for name, x in zip(op.inputs, op.optional, strict=True)
+        ]
+        for word, omissible in zip(self._inputs, self._omissible, strict=False):
             if len(inputs) == self._fixed:
                 inputs.append(f"Tensor[] {word}")
             else:
-                omissible = optional or name in defaults
                 inputs.append(f"Tensor? {word}=None" if omissible else f"Tensor {word}")
         for field in op.fields:
             word, kind = self._fields[field.name]
@@ -73,11 +75,22 @@ class Typed:
             f"({', '.join([*inputs, '*', *keywords, f'int {BUILD}=0'])}) -> {self.returns}"
         )
 
+    @property
+    def by_position(self) -> str | None:
+        """A schema with no keyword, which is quicker to call. None if a field is text."""
+        inputs = [
+            f"Tensor{'?' * x} {word}"
+            for word, x in zip(self._inputs, self._omissible, strict=False)
+        ]
+        fields = [f"{kind} {word}" for word, kind in self._fields.values() if kind]
+        whole = len(fields) == len(self._fields) and not self._variadic
+        return f"({', '.join(inputs + fields)}) -> {self.returns}" if whole else None
+
     def holds(self, fields: Mapping[str, Any], operands: Sequence[Any]) -> bool:
         counted = len(operands) >= self._fixed if self._variadic else len(operands) == self._fixed
         if not counted or fields.keys() != self._fields.keys():
             return False
-        return all(_fits(fields[name]) for name, (_, kind) in self._fields.items() if kind)
+        return all(fits(fields[name]) for name, (_, kind) in self._fields.items() if kind)
 
     def write(self, op: Primitive, fields: Mapping[str, Any], operands: Sequence[Any]) -> Arguments:
         args, sizes = list(operands), list[Any]()
@@ -98,7 +111,7 @@ class Typed:
             if word in rest:
                 value = rest.pop(word)
                 is_text = type(value) is str and kind not in ("str", "str?")
-                fields[name] = _from_text(op, value, sizes) if is_text else _from_torch(value)
+                fields[name] = _from_text(op, value, sizes) if is_text else from_torch(value)
         if unknown := rest.keys() - {BUILD}:
             raise ParamError(op.name, f"has no field {min(unknown)}")
         return completed(op, operands, fields)
@@ -198,9 +211,9 @@ def _kinds(annotation: Any) -> Iterator[str | None]:
         yield {**_SCALARS, complex: "Scalar", NoneType: "None"}.get(annotation or NoneType)
 
 
-def _fits(value: Any) -> bool:
+def fits(value: Any) -> bool:
     if type(value) is tuple:
-        return all(map(_fits, value))
+        return all(map(fits, value))
     if isinstance(value, np.dtype):
         try:
             return numpy_dtype(torch_dtype(value)) == value
@@ -220,7 +233,11 @@ def _written(value: Any, kind: str | None, sizes: list[Any]) -> Any:
 
     if kind is None:
         return torch_names.write(map_leaves(take_size, value))
-    if isinstance(value, np.dtype) and _fits(value):
+    return to_torch(value)
+
+
+def to_torch(value: Any) -> Any:
+    if isinstance(value, np.dtype) and fits(value):
         return torch_dtype(value)
     return list(value) if type(value) is tuple else value
 
@@ -234,7 +251,7 @@ def _from_text(op: Primitive, text: str, sizes: Iterator[Any]) -> Any:
     return map_leaves(size, torch_names.read(op.name, text))
 
 
-def _from_torch(value: Any) -> Any:
+def from_torch(value: Any) -> Any:
     if isinstance(value, torch.dtype):
         return numpy_dtype(value)
     return tuple(value) if isinstance(value, list) else value
@@ -246,5 +263,5 @@ def _default(value: Any) -> str:
         return f"={json.dumps(value)}" if value.isascii() and value.isprintable() else ""
     if type(value) is float:
         return f"={value!r}" if value and math.isfinite(value) else ""
-    whole = all(type(x) is int and _fits(x) for x in (value if type(value) is list else [value]))
+    whole = all(type(x) is int and fits(x) for x in (value if type(value) is list else [value]))
     return f"={value!r}" if whole or value is None or type(value) is bool else ""

@@ -189,7 +189,7 @@ def test_a_mode_sees_each_eager_call_and_nothing_else(lib, monkeypatch):
         ops.tanh(leaf)
     monkeypatch.setattr(torch_backend.TORCH, "run_call", None)
     assert ops.add(x, x)[0] == 4
-    assert ops.tanh(leaf).grad_fn.name() == "_NodeBackward"
+    assert ops.tanh(leaf).grad_fn.name() == "_OrdinaryNodeBackward"
 
 
 # For each operator: its declaration before and after, and the fields that the saved call gives.
