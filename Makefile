@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test sanitize lint ops bench clean
+.PHONY: run test signals sanitize lint ops bench clean
 
 run: .venv/.base
 	$(BIN)/opdsl build
@@ -12,6 +12,14 @@ run: .venv/.base
 
 test: .venv/.dev
 	$(BIN)/pytest -q -rs -n auto --dist loadfile
+
+# The example library, all the way to its installed wheel.
+signals: .venv/.dev
+	cd examples/signals && ../../$(BIN)/opdsl build --strict && ../../$(BIN)/opdsl test --thorough
+	rm -rf _build/signals
+	$(BIN)/pip wheel -q --no-deps --wheel-dir _build/signals examples/signals
+	$(BIN)/pip install -q --no-deps --target _build/signals/site _build/signals/*.whl
+	PYTHONPATH=_build/signals/site $(BIN)/pytest -q examples/signals/tests
 
 # Python itself is not instrumented, so the sanitizers' library must be loaded before it.
 SANITIZE := -g -fsanitize=address,undefined -fno-sanitize-recover=all

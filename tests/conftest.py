@@ -26,7 +26,7 @@ def _private_cache(tmp_path_factory):
 def build_package(tmp_path_factory):
     """Builds a spec's text, or a dict of texts by file name, and imports the package."""
 
-    def build_and_import(specs, filename="spec.py", package=None):
+    def build_and_import(specs, filename="spec.py", package=None, standalone=False):
         root = tmp_path_factory.mktemp("library")
         for name, text in (specs if isinstance(specs, dict) else {filename: specs}).items():
             path = root / "opdefs" / name
@@ -34,7 +34,8 @@ def build_package(tmp_path_factory):
             path.write_text(text, encoding="utf-8")
         package = package or f"library_{next(_numbers)}"
         out = root / "out"
-        built = build(Settings((root / "opdefs",), out, package, out / package, docs=False))
+        folders = (root / "opdefs",)
+        built = build(Settings(folders, out, package, out / package, False, standalone=standalone))
         assert built.ok, "\n".join(map(built.loaded.render, built.diagnostics))
         sys.path.insert(0, str(out))
         try:

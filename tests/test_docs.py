@@ -61,7 +61,8 @@ def no_mylib():
 def test_each_example_runs_in_a_fresh_namespace(page, build_package, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if specs := specs_in(page):
-        build_package(specs, package="mylib")
+        standalone = "standalone = true" in page.read_text("utf-8")
+        build_package(specs, package="mylib", standalone=standalone)
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for block, example in examples_in(page):
         scope = {"__name__": "__main__"}
