@@ -155,14 +155,25 @@ def check(specs: tuple[Path, ...], format: str, **choices: Any) -> None:
         sys.exit(1)
 
 
-@main.command(epilog=_examples("opdsl test", "opdsl test -k shrink --backend torch"))
+@main.command(
+    epilog=_examples(
+        "opdsl test", "opdsl test -k shrink --backend torch", "opdsl test --thorough --format json"
+    )
+)
 @_specs
 @click.option("-k", "keyword", metavar="NAME", help="Only operators whose name holds NAME.")
 @click.option("--backend", "backends", metavar="NAME", multiple=True, help="Only this and NumPy.")
+@click.option("--thorough", is_flag=True, help="Try more calls, and the ends of the floats.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=30,
+    metavar="SECONDS",
+    help="The limit for one call. [default: 30]",
+)
+@click.option("--format", type=click.Choice(["text", "json"]), default="text", help="How to print.")
 @_standalone
-def test(
-    specs: tuple[Path, ...], keyword: str | None, backends: tuple[str, ...], standalone: bool | None
-) -> None:
+def test(specs: tuple[Path, ...], standalone: bool | None, **choices: Any) -> None:
     """Run the conformance tests that follow from the declarations."""
     from .conformance.runner import run
     from .dsl.native_build import compile_kernels
@@ -173,15 +184,15 @@ def test(
     if compiled.folder and compiled.binary is None:
         _report(loaded, compiled.diagnostics, sys.stderr)
         sys.exit(1)
-    if not run(
-        loaded,
-        settings.package,
-        standalone=settings.standalone,
-        keyword=keyword,
-        backends=backends,
-        echo=click.echo,
-    ):
-        sys.exit(1)
+    with _progress_bar() as progress:
+
+        def echo(text: str) -> None:
+            progress("", 0, 0)
+            click.echo(text)
+
+        choices |= {"standalone": settings.standalone, "echo": echo, "progress": progress}
+        if not run(loaded, settings.package, **choices):
+            sys.exit(1)
 
 
 @main.command(epilog=_examples("opdsl serve", "opdsl serve opdefs --port 9000"))
@@ -369,14 +380,17 @@ def _paint(text: str, colour: str) -> str:
 
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar that shows after half a second, and only in a terminal."""
+    """A bar that shows after half a second, and only in a terminal. No stage erases it."""
     terminal = sys.stderr
     due = monotonic() + 0.5 if _is_terminal(terminal) else float("inf")
     shown = ""
 
     def draw(stage: str, done: int, total: int) -> None:
         nonlocal due, shown
-        if monotonic() >= due:
+        if not stage and shown:
+            click.echo(f"\r{' ' * len(shown)}\r", terminal, nl=False)
+            shown = ""
+        elif stage and monotonic() >= due:
             bar = "#" * (30 * done // max(total, 1))
             shown = f"{stage} [{bar:-<30}] {done}/{total}".ljust(len(shown))
             click.echo(f"\r{shown}", terminal, nl=False)
@@ -385,5 +399,4 @@ def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     try:
         yield draw
     finally:
-        if shown:
-            click.echo(f"\r{' ' * len(shown)}\r", terminal, nl=False)
+        draw("", 0, 0)

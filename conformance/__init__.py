@@ -16,19 +16,22 @@ __all__ = ["Check", "checks", "find_check"]
 
 
 def checks(
-    *specs: str | os.PathLike[str], keyword: str | None = None, backends: Sequence[str] = ()
+    *specs: str | os.PathLike[str],
+    keyword: str | None = None,
+    backends: Sequence[str] = (),
+    thorough: bool = False,
 ) -> list[Check]:
     """Every check that ``opdsl test`` would run, to parametrize a test with.
 
     The specs default to those of ``[tool.opdsl]``, and the backends to all that are installed.
     """
-    library, chosen = _library(specs), choose_backends(backends)
+    library, chosen = _library(specs, thorough), choose_backends(backends)
     return [check for op in library.operators(keyword) for check in _checks(library, op, chosen)]
 
 
 def find_check(name: str, *specs: str | os.PathLike[str]) -> Check:
     """The check with this name, such as ``"soft_shrink-grad"`` or ``"soft_shrink-torch.vmap"``."""
-    library = _library(specs)
+    library = _library(specs, thorough=True)  # to meet whichever call failed
     op = library.registry.ops.get(name.partition("-")[0])
     known = _checks(library, op, BACKENDS) if op else []
     for check in known:
@@ -42,6 +45,6 @@ def _checks(library: Library, op: model.Operator, backends: Sequence[str]) -> li
     return [Check(library, op, kind) for kind in kinds(backends) if kind.applies(op)]
 
 
-def _library(specs: Sequence[str | os.PathLike[str]]) -> Library:
+def _library(specs: Sequence[str | os.PathLike[str]], thorough: bool) -> Library:
     settings = Settings.find([Path(spec) for spec in specs])
-    return Library.load(settings.specs, settings.package, settings.standalone)
+    return Library.load(settings.specs, settings.package, settings.standalone, thorough)

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,13 @@ class Tier(IntEnum):
     CHOICE = 1
     EDGE = 2
     REST = 3
+
+
+class Written(NamedTuple):
+    """A call as text: with each array's dtype and shape, and as source if that is short."""
+
+    summary: str
+    arguments: list[str] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +64,18 @@ class Case:
     def with_arrays(self, arrays: Iterable[Any]) -> Case:
         return replace(self, inputs=_substitute(self.inputs, iter(arrays)))
 
+    def with_array(self, position: int, array: NDArray) -> Case:
+        return self.with_arrays(array if i == position else x for i, x in enumerate(self.arrays))
+
+    def at(self, tier: Tier) -> Case:
+        return replace(self, tier=tier)
+
     def copy(self) -> Case:
         return self.with_arrays(array.copy() for array in self.arrays)
+
+    @cached_property
+    def written(self) -> Written:
+        return Written(self.describe(), self.source())
 
     def describe(self) -> str:
         """The arguments, with each array as its dtype and shape."""
@@ -95,10 +113,23 @@ class _Text(str):
     __repr__ = str.__str__
 
 
+def _period(array: NDArray) -> int:
+    """The length of the few values that the array repeats, or 0."""
+    flat = array.ravel()
+    return next((n for n in range(1, 8) if flat[n:].tobytes() == flat[:-n].tobytes()), 0)
+
+
 def _source(value: Any) -> str:
     match value:
         case np.ndarray() if not value.size:
             return f'np.empty({value.shape}, "{value.dtype}")'
+        case np.ndarray() if value.size > 16 and (period := _period(value)):
+            return f"np.resize({_source(value.ravel()[:period])}, {value.shape})"
+        case np.ndarray() if value.size > _LONGEST_SOURCE // 3:
+            pass
+        case np.ndarray() if value.dtype.name in ("float16", "float32"):  # with fewer digits
+            shortest = np.array(value.astype(str), float)
+            return f'np.array({_source(shortest.tolist())}, "{value.dtype}")'
         case np.ndarray():
             return f'np.array({_source(value.tolist())}, "{value.dtype}")'
         case np.generic():

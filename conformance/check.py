@@ -8,17 +8,27 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from unittest import SkipTest
 
 import numpy as np
 
 from ..dsl import model
-from .case import Case
+from . import watch
+from .case import Case, Tier, Written
 from .kinds import EXAMPLES, INPUTS, RULES, Kind
 from .library import Library
+from .shrinking import shrink
 from .subject import Subject
 from .verdicts import Failure, Inapplicable, Inconclusive, Skip, explain
+
+
+class Fault(NamedTuple):
+    """What went wrong, in which call, and the lines of Python that show it again."""
+
+    message: str
+    call: str | None
+    reproduce: str
 
 
 @dataclass
@@ -27,7 +37,16 @@ class Outcome:
 
     status: Literal["passed", "failed", "skipped", "inapplicable"]
     reasons: list[str] = field(default_factory=list)
-    failure: str = ""
+    fault: Fault | None = None
+
+    @property
+    def failure(self) -> str:
+        if self.fault is None:
+            return ""
+        message, call, script = self.fault
+        return "\n".join(
+            [message, *[f"in the call {call}"] * bool(call), "To reproduce:", "", script]
+        )
 
 
 class Check:
@@ -71,6 +90,7 @@ class Run:
     error: BaseException | None = None
     passed: bool = False
     skips: list[Skip] = field(default_factory=list)
+    choices: dict[str, Skip | None] = field(default_factory=dict)
 
     def outcome(self) -> Outcome:
         try:
@@ -80,9 +100,14 @@ class Run:
             self.skips.append(skip)
         except (Exception, SystemExit) as error:
             self.error = error
-            return Outcome("failed", failure=self._describe(error))
+            if self.case is not None:
+                with _quiet(), contextlib.redirect_stdout(io.StringIO()):
+                    self._shrink(self.case, error)
+            call = self.case.written if self.case else None
+            fault = describe(self.library, self.op.name, self.kind.name, explain(self.error), call)
+            return Outcome("failed", fault=fault)
         if self.passed:
-            return Outcome("passed", self._reasons(Skip))
+            return Outcome("passed", self._reasons(Skip) + self._unchecked_choices())
         reasons = self._reasons(Skip) or self._reasons(Inconclusive)
         return Outcome(
             "skipped" if reasons else "inapplicable", reasons or self._reasons(Inapplicable)
@@ -91,55 +116,90 @@ class Run:
     def _reasons(self, weight: type[Skip]) -> list[str]:
         return list(dict.fromkeys(str(skip) for skip in self.skips if type(skip) is weight))
 
+    def _unchecked_choices(self) -> list[str]:
+        """A choice whose every case showed nothing must not hide behind those that passed."""
+        unchecked = (f"with {choice}, {skip}" for choice, skip in self.choices.items() if skip)
+        return [*unchecked][:1]
+
     def _try_all(self) -> None:
+        watch.begin(None)
         subject = self.library.subject(self.op)
         if self.kind is EXAMPLES:
             self._try(subject, Case((), {}))
             return
         survey = self.library.survey(self.op)
-        # A kernel that writes to an input crashes under the runtime's guard.
-        cases = survey.valid if self.kind in (RULES, INPUTS) else survey.working
-        wanted = next((c for c in cases if c.is_complex and self.kind.differentiates), None)
-        for case in cases:
+        if self.kind is not RULES and not (survey.valid if self.kind is INPUTS else survey.working):
+            raise Skip("no call works, as the check of its rules reports")
+        complex_cases = (case for case in survey.working if case.is_complex)
+        wanted = next(complex_cases, None) if self.kind.differentiates else None
+        for case in self.kind.cases(subject, survey):
             settled = self.passed or self._reasons(Skip)
             if case.tier > self.kind.depth and settled and case is not wanted:
                 continue
             self.case = case
             self._try(subject, case)
-        if self.kind is RULES:
             self.case = None
+        if self.kind is RULES:
             self.skips += map(Skip, survey.gaps)
             if survey.problems:
                 raise Failure("\n".join(survey.problems))
-        elif self.case is None:
-            raise Skip("no call works, as the check of its rules reports")
+        elif not (self.passed or self.skips):
+            raise Inapplicable("no call of this kind can be made")
 
     def _try(self, subject: Subject, case: Case) -> None:
+        watch.begin(None if self.kind is EXAMPLES else case)
+        choices = [f"{k}={v!r}" for k, v in case.fields.items() if isinstance(v, str | bool)]
         try:
             self.kind.run(subject, case)
             self.passed = True
+            self.choices |= dict.fromkeys(choices)
         except Skip as skip:
             self.skips.append(skip)
             self.passed |= skip.partial
+            if type(skip) is not Inconclusive:
+                self.choices |= dict.fromkeys(choices)
+            elif case.tier <= Tier.CHOICE and not case.ties:
+                self.choices = dict.fromkeys(choices, skip) | self.choices
         except Exception as error:
             if isinstance(error, Failure) or not case.incidental:
                 raise
             self.skips.append(Skip("it refuses a dtype or 0-d input that it does not declare"))
 
-    def _describe(self, error: BaseException) -> str:
-        # The temporary package's folder is gone by the time that anyone reads this.
-        lines = [re.sub(r"[^\s\"]*opdsl-\w{8}[/\\]", "", explain(error)).strip()]
-        if self.case is not None:
-            lines.append(f"in the call {self.op.name}({self.case.describe()})")
-        arguments = self.case.source() if self.case else None
-        names = [f"{self.op.name}-{self.kind.name}", *map(str, self.library.loaded.specs)]
-        script = [
-            "from opdsl.conformance import find_check",
-            f"check = find_check({', '.join(map(repr, names))})",
-            "check()" if arguments is None else f"check.on({', '.join(arguments)})",
-        ]
-        imports = ["import numpy as np"] * ("np." in script[-1])
-        return "\n".join([*lines, "To reproduce:", "", *imports, *script])
+    def _shrink(self, case: Case, error: BaseException) -> None:
+        """A smaller call counts only if it fails in the same words, apart from the numbers."""
+        subject, words = self.library.subject(self.op), _words(error)
+
+        def still_fails(candidate: Case) -> bool:
+            watch.begin(candidate)
+            try:
+                self.kind.run(subject, candidate)
+            except (Exception, SystemExit) as other:
+                if type(other) is type(error) and _words(other) == words:
+                    self.error = other
+                    return True
+            return False
+
+        self.case = shrink(subject, case, still_fails)
+
+
+def _words(error: BaseException) -> list[str]:
+    return re.findall(r"\b(?!nan|inf)[a-z_]{3,}", explain(error))
+
+
+def describe(
+    library: Library, operator: str, check: str, problem: str, call: Written | None
+) -> Fault:
+    arguments = call.arguments if call else None
+    names = [f"{operator}-{check}", *map(str, library.loaded.specs)]
+    script = [
+        "from opdsl.conformance import find_check",
+        f"check = find_check({', '.join(map(repr, names))})",
+        "check()" if arguments is None else f"check.on({', '.join(arguments)})",
+    ]
+    imports = ["import numpy as np"] * ("np." in script[-1])
+    # The temporary package's folder is gone by the time that anyone reads this.
+    problem = re.sub(r"[^\s\"]*opdsl-\w{8}[/\\]", "", problem).strip()
+    return Fault(problem, call and f"{operator}({call.summary})", "\n".join([*imports, *script]))
 
 
 @contextlib.contextmanager

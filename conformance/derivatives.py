@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -146,6 +146,23 @@ def gradient_function(subject: Subject, case: Case, *, create_graph: bool) -> Fu
     return gradients
 
 
+def gradients_at(subject: Subject, case: Case) -> Callable[[Iterable[NDArray]], list[NDArray]]:
+    """The first derivative, as a function of other arrays than the case's own."""
+    positions = first_derivative(subject, case).positions
+    gradients = gradient_function(subject, case, create_graph=False)
+    return lambda arrays: as_numpy(gradients(as_tensors(list(arrays), positions)))
+
+
+def where_finite(subject: Subject, derivative: Derivative) -> NDArray | bool | None:
+    """Which elements' gradients no infinite result can have spoilt; None if that is not known."""
+    if derivative.finite:
+        return True
+    shapes = {array.shape for array in (*derivative.arrays, *derivative.results)}
+    if not subject.elementwise or len(shapes) > 1:
+        return None
+    return np.asarray(np.all([np.isfinite(y) for y in derivative.results], axis=0))
+
+
 @functools.lru_cache(maxsize=256)
 def second_derivative(subject: Subject, case: Case) -> Derivative:
     first = first_derivative(subject, case)
@@ -198,28 +215,47 @@ def _why_missing(error: Exception) -> str:
     raise error
 
 
-_SURROGATE = re.compile(r"surrogate|straight[- ]through", re.IGNORECASE)
+_SURROGATE = re.compile(r"surrogate|straight[- ]through")
+_CLAUSE_END = re.compile(r"[.,;:()\N{EM DASH}]| -+ |\b(?:but|so|hence|therefore|thus|because)\b")
+_DENIED_BEFORE = re.compile(
+    r"(?:\b(?:not?|non|nor|neither|never|without|unlike|than|instead of|avoids?)|n't)\b"
+    r"(?:[\s-]+(?:an?|any|the|just|merely|only|some|mere|for|of|or|kind|sort|really|be|us\w+|need\w*"
+    r"|requir\w+|surrogate|straight|through|estimator|gradient|approximat\w+|smooth\w*))*[\s*`\"'-]*$"
+)
+_DENIED_AFTER = re.compile(r"(?:\bnot|n't|\bnever) (?:needed|used|required|necessary)|unnecessary")
 
 
-def _is_surrogate(formula: model.Formula) -> bool:
-    return bool(formula.note and _SURROGATE.search(formula.note.value))
+def _calls_it_a_surrogate(note: model.Text | None) -> bool:
+    """A note says so in place of `surrogate=`, unless it names the word only to deny it."""
+    return any(
+        not _DENIED_BEFORE.search(clause[: word.start()])
+        and not _DENIED_AFTER.search(clause[word.end() :])
+        for clause in _CLAUSE_END.split(note.value.lower() if note else "")
+        for word in _SURROGATE.finditer(clause)
+    )
+
+
+def as_surrogate(names: Iterable[str]) -> str:
+    return f"the gradient for {', '.join(sorted(names))} is a surrogate, not the derivative"
 
 
 def surrogate_inputs(
     op: model.Operator, registry: model.Registry, *, forward: bool = False
 ) -> set[str]:
-    """The inputs whose gradient, or `forward` rule, is documented as not being the derivative.
+    """The inputs whose gradient, or `forward` rule, is declared not to be the derivative.
 
-    A raw operator says so in its description, or inherits it from an operator that it calls.
+    A raw operator may also inherit that from an operator that it calls.
     """
     if forward and op.jvp:
-        return {input.name for input in op.inputs if any(map(_is_surrogate, op.jvp))}
-    if not op.raw:
-        return {name for f in op.formulas or () if _is_surrogate(f) for name in f.inputs}
+        noted = any(_calls_it_a_surrogate(formula.note) for formula in op.jvp)
+        return {*op.surrogate, *(input.name for input in op.inputs if noted)}
+    if not op.raw or op.surrogate:
+        formulas = [each for each in op.formulas or () if _calls_it_a_surrogate(each.note)]
+        return {*op.surrogate, *(name for each in formulas for name in each.inputs)}
     reached, pending = {op.name}, [op]
     while pending:
         each = pending.pop()
-        described = each.raw and each.desc and _SURROGATE.search(each.desc.value)
+        described = each.raw and (each.surrogate or _calls_it_a_surrogate(each.desc))
         called = set(each.body.operators if each.body else ()) - reached
         reached |= called
         if (

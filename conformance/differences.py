@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 from ..runtime.core.dtypes import NDArray
 from . import derivatives
 from .case import Case
-from .derivatives import Derivative, Function, as_numpy, as_tensors
+from .derivatives import Derivative, Function
 from .subject import Subject
 from .verdicts import Failure, Inconclusive, Skip, coarsest, expect_same
 
@@ -36,18 +36,22 @@ _PRECISIONS = {
 _SHARP = 2e-3
 # How many elements are tried before a case is called inconclusive.
 _FEWEST_TRIES = 8
+# Beyond these sizes of the inputs, by the bits of the coarsest float, rounding hides the slope.
+_FURTHEST = {64: 1024, 32: 32}
 
 
 class _Claim(NamedTuple):
     """What a rule says of the weighted sum of the results, to be tried at so many `elements`.
 
-    `slope` takes an array's position, an index into it, and a direction: 1 or 1j.
+    `slope` takes an array's position, an index into it, and a direction: 1 or 1j. A `reach` is
+    the size of inputs that are far from zero, where a function need not change any more slowly.
     """
 
     name: str
     elements: int
     slope: Callable[[int, tuple[int, ...], complex], float]
     surrogates: set[str]
+    reach: float = 0
 
 
 class _Estimate(NamedTuple):
@@ -70,13 +74,19 @@ def second_order(subject: Subject, case: Case) -> None:
     first = derivatives.first_derivative(subject, case)
     if not first.finite:
         raise Inconclusive("its results are not finite; give it a `domain`")
-    gradients = derivatives.gradient_function(subject, case, create_graph=False)
-
-    def function(arrays: Iterable[NDArray]) -> list[NDArray]:
-        return as_numpy(gradients(as_tensors(list(arrays), first.positions)))
-
     claim = _reverse(subject, derivative, "second derivative", 8)
-    _compare(subject, case, claim, derivative, function)
+    _compare(subject, case, claim, derivative, derivatives.gradients_at(subject, case))
+
+
+def far_from_zero(subject: Subject, case: Case) -> None:
+    """The gradient is the derivative on large values too, where a formula may miss a branch."""
+    derivative = derivatives.first_derivative(subject, case)
+    reach = max(float(np.abs(case.arrays[i]).max(initial=0)) for i in [0, *derivative.positions])
+    if not 1 < reach <= _FURTHEST.get(coarsest([*case.arrays, *derivative.results]).bits, 0):
+        return
+    claim = _reverse(subject, derivative, "gradient", 24 if subject.elementwise else 3)
+    function = functools.partial(subject.call, case)
+    _compare(subject, case, claim._replace(reach=reach), derivative, function)
 
 
 def forward_mode(subject: Subject, case: Case) -> None:
@@ -147,8 +157,8 @@ def _compare(
     if unsettled:
         problem = f"finite differences for {', '.join(unsettled)} settle nowhere"
         raise Inconclusive(f"{problem}; give it a `domain` in which it is finite and smooth")
-    if declared := sorted(surrogates.intersection(names.values())):
-        reason = f"the gradient for {', '.join(declared)} is a surrogate, not the derivative"
+    if declared := surrogates.intersection(names.values()):
+        reason = derivatives.as_surrogate(declared)
         raise Skip(reason, partial=not surrogates.issuperset(names.values()))
     derivative.report_missing()
 
@@ -162,7 +172,9 @@ def _confirm(
     if info.bits not in _PRECISIONS or not weighed:
         return False
     steps, tolerance = _PRECISIONS[info.bits]
-    array, probe = derivative.arrays[position], _Probe(derivative, function, position)
+    if claim.reach:  # the finest first, since long steps may span many stairs and find a slope
+        steps = tuple(sorted(steps))
+    array, probe = derivative.arrays[position], _Probe(derivative, function, position, claim.reach)
     sizes = np.abs(array[np.isfinite(array)])
     typical = float(np.median(sizes)) if sizes.any() else 1.0
     confirmed = False
@@ -177,9 +189,10 @@ def _confirm(
         if not np.isfinite(value) or not (math.isfinite(exact) or derivative.finite):
             continue
         scale = 2.0 ** math.frexp(max(abs(value), typical / 2) or 1.0)[1] / 2
-        estimates = (
-            probe.estimate(index, direction * scale * step, float(info.eps)) for step in steps
-        )
+        scale = min(scale, 2) if claim.reach else scale
+        estimates = (probe.estimate(index, direction * scale * step, info.eps) for step in steps)
+        if claim.reach:  # only the sharp ones, since a fast wave can fool two steps alike
+            estimates = (e for e in estimates if e.error <= _SHARP * abs(e.slope) + 4 * e.rounding)
         verdict = _judge(exact, estimates, tolerance)
         if isinstance(verdict, _Estimate):
             hint = "" if verdict.slope else _FLAT_HINT
@@ -194,7 +207,7 @@ def _confirm(
     return confirmed
 
 
-_FLAT_HINT = '. If that is meant, call it a "surrogate" in the formula\'s note'
+_FLAT_HINT = ". If that is meant, declare `surrogate=True`"
 
 
 def _judge(exact: float, estimates: Iterator[_Estimate], tolerance: float) -> bool | _Estimate:
@@ -222,7 +235,10 @@ def _judge(exact: float, estimates: Iterator[_Estimate], tolerance: float) -> bo
 class _Probe:
     """The weighted sum of the results, as one element of one array moves."""
 
-    def __init__(self, derivative: Derivative, function: Function, position: int) -> None:
+    def __init__(
+        self, derivative: Derivative, function: Function, position: int, reach: float
+    ) -> None:
+        self.hidden = 1 + reach**2  # the size of terms that may cancel inside the function
         self.function: Callable[[list[NDArray]], list[NDArray]] = function
         self.arrays = derivative.arrays
         self.position = position
@@ -266,5 +282,5 @@ class _Probe:
         moved = changes.any(axis=0)
         sizes = np.abs(self.centre * self.weights)
         size = math.hypot(*sizes[moved]) if moved.any() else float(sizes.max())
-        rounding = 2 * eps * (size + 1) / step
+        rounding = 2 * eps * (size + self.hidden) / step
         return _Estimate((4 * near - far) / 3, abs(near - far) + kink + rounding, rounding)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import doctest
+import math
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
@@ -63,28 +64,36 @@ def expect_types(source: str, types: Sequence[ArrayType], results: list[NDArray]
 
 def independence(subject: Subject, case: Case) -> None:
     """Each slice along the leading dimensions is what the call gives for that slice alone."""
-    signature = subject.op.shape if isinstance(subject.op.shape, model.Signature) else _ELEMENTWISE
     results = subject.reference(case)
-    ranks = [
-        array.ndim - len(_group(signature.inputs, owner).core)
-        for array, owner in zip(case.arrays, case.owners, strict=True)
-    ]
+    ranks, kept = leading_ranks(subject, case, len(results))
     pairs = list(zip(case.arrays, ranks, strict=True))
     leading = np.broadcast_shapes(*(array.shape[:rank] for array, rank in pairs))
-    kept = [i for i in range(len(results)) if _group(signature.outputs, i).leading]
-    indices = list(np.ndindex(leading))
-    if len(indices) < 2 or not kept:
+    count = math.prod(leading)
+    if count < 2 or not kept:
         raise Inapplicable("it has no leading dimensions")
     whole = [np.broadcast_to(array, leading + array.shape[rank:]) for array, rank in pairs]
     claim = (
-        "its leading dimensions are not independent" if signature.text else "it is not elementwise"
+        "it is not elementwise"
+        if subject.elementwise
+        else "its leading dimensions are not independent"
     )
-    for index in indices[:: -max(1, len(indices) // _SLICES)]:
+    for flat in range(count)[:: -max(1, count // _SLICES)]:
+        index = tuple(map(int, np.unravel_index(flat, leading)))
         alone = subject.call(case, [np.array(array[index]) for array in whole])
         expected = [np.asarray(results[i][index]) for i in kept]
         expect_same(
             f"{claim}: slice {index} alone", [alone[i] for i in kept], expected, case.arrays
         )
+
+
+def leading_ranks(subject: Subject, case: Case, count: int) -> tuple[list[int], list[int]]:
+    """How many leading dimensions each array has, and which of `count` results have them."""
+    signature = subject.op.shape if isinstance(subject.op.shape, model.Signature) else _ELEMENTWISE
+    ranks = [
+        array.ndim - len(_group(signature.inputs, owner).core)
+        for array, owner in zip(case.arrays, case.owners, strict=True)
+    ]
+    return ranks, [i for i in range(count) if _group(signature.outputs, i).leading]
 
 
 def _group(groups: tuple[model.Dimensions, ...], position: int) -> model.Dimensions:
@@ -197,8 +206,11 @@ def examples(subject: Subject) -> None:
     )
     if not test.examples:
         raise Inconclusive("its examples hold no code")
+    if all(example.options.get(doctest.SKIP) for example in test.examples):
+        raise Inconclusive("all its examples are marked +SKIP")
     report: list[str] = []
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE | doctest.REPORT_ONLY_FIRST_FAILURE
-    failed, _ = doctest.DocTestRunner(verbose=False, optionflags=flags).run(test, out=report.append)
+    runner = doctest.DocTestRunner(verbose=False, optionflags=flags)
+    failed, _ = runner.run(test, out=report.append)
     if failed:
         raise Failure("".join(report).lstrip("*").strip())

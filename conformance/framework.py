@@ -10,13 +10,44 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.core.dtypes import NDArray
-from . import derivatives
-from .case import Case
+from ..runtime.core.dtypes import NDArray, kind
+from . import closeness, derivatives, references, sizes, stress
+from .case import Case, Tier
 from .derivatives import Derivative
 from .graphs import why_shapeless
 from .subject import Subject
-from .verdicts import Failure, Inapplicable, Inconclusive, Skip, coarsest, expect_same, explain
+from .survey import Survey
+from .verdicts import (
+    BFLOAT16,
+    Failure,
+    Inapplicable,
+    Inconclusive,
+    Skip,
+    coarsest,
+    expect_same,
+    explain,
+)
+
+
+def extreme_cases(subject: Subject, survey: Survey) -> Iterator[Case]:
+    """Few, and mostly of one shape and dtype, since JAX compiles anew for each."""
+    for index, start in enumerate(stress.central(subject, survey)):
+        start = start.at(Tier(min(index, Tier.EDGE)))
+        yield from stress.special(subject, start)
+        yield from stress.scaled(subject, start, stress.LARGE[3:4])
+        if index == 0:
+            for larger in sizes.grown(subject, start, sizes.LONGEST_ELSEWHERE)[:1]:
+                yield larger.at(Tier.CHOICE)
+    for index, case in enumerate(references.integral(survey) if subject.op.reference else ()):
+        if ends := stress.integer_ends(subject, case):
+            yield ends.at(Tier.REST if index else Tier.CHOICE)
+
+
+def half_cases(subject: Subject, survey: Survey) -> Iterator[Case]:
+    if BFLOAT16 is None:
+        raise Skip("bfloat16 needs ml-dtypes, which is not installed")
+    for start in stress.central(subject, survey):
+        yield from filter(None, [stress.in_precision(subject, start, BFLOAT16)])
 
 
 class Checks(ABC):
@@ -27,9 +58,14 @@ class Checks(ABC):
             raise Inapplicable("it takes no array")
         self.subject = subject
         self.case = case
-        self.expected = subject.reference(case)
+
+    @functools.cached_property
+    def expected(self) -> list[NDArray]:
+        return self.subject.reference(self.case)
 
     def run(self, name: str) -> None:
+        if name not in ("extremes", "bfloat16"):  # which may be calls that NumPy refuses
+            _ = self.expected
         try:
             getattr(self, name)()
         except (Failure, Skip):
@@ -46,7 +82,14 @@ class Checks(ABC):
         return why_shapeless(self.subject, self.case) if self.needs_shapes(name) else None
 
     def needs_shapes(self, name: str) -> bool:
-        return name not in ("values", "backward", "double_backward", "without_x64")
+        return name not in (
+            "values",
+            "backward",
+            "double_backward",
+            "without_x64",
+            "extremes",
+            "bfloat16",
+        )
 
     @abstractmethod
     def lift(self, array: NDArray) -> Any:
@@ -71,6 +114,69 @@ class Checks(ABC):
     def expect(self, what: str, results: Sequence[Any]) -> None:
         found, arrays = [self.lower(result) for result in results], self.case.arrays
         expect_same(f"{what} against NumPy", found, self.expected, arrays, dtypes=self.is_ruled)
+
+    def compute(self) -> list[NDArray]:
+        return [self.lower(result) for result in self.call(*self.inputs())]
+
+    def extremes(self) -> None:
+        """On NaN, inf, large values and long axes it gives what NumPy does, and the reference."""
+        subject, case = self.subject, self.case
+        if subject.attempt(case) is None:
+            raise Inconclusive("it refuses NaN, inf and large values")
+        expected, ordinary = self.expected, all(np.isfinite(x).all() for x in case.arrays)
+        try:
+            found = self.compute()
+        except Exception as error:
+            if (ordinary and subject.generated) or self.excuse("extremes", error):
+                raise
+            raise Skip("it refuses NaN, inf or other data that it takes on NumPy") from error
+        if subject.op.reference:
+            with contextlib.suppress(Skip):  # then NumPy's results stand in for it
+                return references.expect(subject, case, "against its reference", found)
+        closeness.expect_shapes("against NumPy", found, expected)
+        wrong = closeness.differences(
+            found,
+            expected,
+            case,
+            lambda xs: subject.attempt(case.with_arrays(xs)),
+            subject.op.tolerance,
+        )
+        own_kernel = len(subject.op.kernels) > 1
+        for i, (got, wanted) in enumerate(zip(found, expected, strict=True)):
+            if kind(got.dtype) not in "fc":
+                # What a cast to an integer makes of a float beyond its range is not defined.
+                wrong[i] &= own_kernel or got.dtype.kind == "b"
+            if not ordinary:
+                wrong[i] &= closeness.is_defined(subject, got, wanted)
+        closeness.fail_at("against NumPy", wrong, found, expected)
+
+    def bfloat16(self) -> None:
+        """It gives what NumPy does for the same values in float32."""
+        subject, case = self.subject, self.case
+
+        def evaluate(arrays: Sequence[NDArray]) -> list[NDArray] | None:
+            single = (x.astype("float32") if x.dtype == BFLOAT16 else x for x in arrays)
+            return subject.attempt(case.with_arrays(single))
+
+        if subject.op.random or not subject.repeatable:
+            raise Inapplicable("its results are not the same in float32")
+        expected = evaluate(case.arrays) or subject.attempt(case)
+        if not expected:
+            raise Inapplicable("it gives no array for float32")
+        try:
+            found = self.compute()
+        except Exception as error:
+            assert BFLOAT16 is not None
+            broken = "its kernel gave" in str(error) and stress.declares(subject, BFLOAT16)
+            if broken or stress.declares(subject, BFLOAT16, by_name=True):
+                raise Failure(f"in bfloat16 it raised {explain(error)}") from error
+            raise Skip("it refuses bfloat16") from error
+        if [y.shape for y in found] != [y.shape for y in expected]:
+            raise Inconclusive("its shape depends on the precision")
+        wrong = closeness.differences(found, expected, case, evaluate, subject.op.tolerance)
+        wrong = [mask & (kind(y.dtype) in "fc") for mask, y in zip(wrong, found, strict=True)]
+        if any(mask.any() for mask in wrong) and not references.vouches_for(subject, case, found):
+            closeness.fail_at("bfloat16 against float32 on NumPy", wrong, found, expected)
 
 
 class Transforms(Checks):

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..dsl import model
 from ..dsl.settings import SettingsError
-from . import differences, eager, graphs
+from . import (
+    differences,
+    eager,
+    extremes,
+    framework,
+    graphs,
+    kinks,
+    native,
+    precision,
+    references,
+    sizes,
+)
 from .case import Case, Tier
 from .subject import Subject
+from .survey import Survey
 
 BACKENDS = ("numpy", "torch", "jax", "dask")
 
@@ -19,7 +31,8 @@ BACKENDS = ("numpy", "torch", "jax", "dask")
 class Kind:
     """One check. It tries the cases up to the tier `depth`, and further until one passes.
 
-    One that `differentiates` also tries the first complex case, whatever its tier.
+    One that `differentiates` also tries the first complex case, whatever its tier. `grace` is
+    the time in seconds that it may need for itself, beyond the limit for one call.
     """
 
     name: str
@@ -27,6 +40,8 @@ class Kind:
     depth: Tier = Tier.REST
     applies: Callable[[model.Operator], object] = lambda op: True
     differentiates: bool = False
+    cases: Callable[[Subject, Survey], Iterable[Case]] = lambda subject, survey: survey.working
+    grace: float = 0
 
     @property
     def column(self) -> str:
@@ -38,14 +53,32 @@ def _has_kernel(op: model.Operator) -> bool:
     return not (op.raw or op.bound or op.dialect)
 
 
-RULES = Kind("rules", eager.rules)
-INPUTS = Kind("inputs", eager.inputs, applies=lambda op: op.inputs)
+def _computes(op: model.Operator) -> bool:
+    """The utility operators only hand their data on."""
+    return bool(op.inputs) and not op.bound
+
+
+def _is_native(op: model.Operator) -> bool:
+    kernels = {kernel.backend: kernel.function for kernel in op.kernels}
+    return isinstance(kernels.get("numpy", kernels.get("default")), model.NativeFunction)
+
+
+def _valid(subject: Subject, survey: Survey) -> list[Case]:
+    """Also the calls that raise, as that of a kernel which writes to an input does."""
+    return survey.valid
+
+
+RULES = Kind("rules", eager.rules, cases=_valid)
+INPUTS = Kind("inputs", eager.inputs, applies=lambda op: op.inputs, cases=_valid)
+MEMORY = Kind("memory", native.memory, applies=_is_native, cases=native.memory_cases)
 EXAMPLES = Kind(
     "examples", lambda subject, _: eager.examples(subject), applies=lambda op: op.examples
 )
 
 _NUMPY = (
     RULES,
+    MEMORY,
+    Kind("threads", native.threads, applies=_is_native, cases=native.thread_cases),
     Kind("infer", graphs.inference),
     Kind(
         "batch", eager.independence, applies=lambda op: isinstance(op.shape, str | model.Signature)
@@ -53,11 +86,16 @@ _NUMPY = (
     INPUTS,
     Kind("alias", eager.aliasing, applies=_has_kernel),
     Kind("layout", eager.layout),
+    Kind("large", sizes.check, applies=_computes, cases=sizes.cases),
+    Kind("range", extremes.check, applies=_computes, cases=extremes.cases),
+    Kind("precision", precision.check, applies=_computes, cases=precision.cases),
+    Kind("reference", references.check, applies=lambda op: op.reference, cases=references.cases),
     Kind("grad", differences.first_order),
+    Kind("kinks", kinks.check, applies=_computes, cases=kinks.cases),
     Kind("grad2", differences.second_order, Tier.EDGE, differentiates=True),
     Kind("jvp", differences.forward_mode),
     Kind("variants", eager.variants, applies=lambda op: op.variants),
-    Kind("compiled", graphs.compiled, Tier.EDGE),
+    Kind("compiled", graphs.compiled, Tier.EDGE, grace=5),
     EXAMPLES,
 )
 
@@ -68,7 +106,13 @@ def _on(backend: str, name: str, depth: Tier) -> Kind:
     def run(subject: Subject, case: Case) -> None:
         importlib.import_module(f".on_{backend}", __package__).CHECKS(subject, case).run(name)
 
-    return Kind(f"{backend}.{name}", run, depth, lambda op: op.inputs, name in _DERIVATIVES)
+    kind = Kind(f"{backend}.{name}", run, depth, lambda op: op.inputs, name in _DERIVATIVES)
+    kind = replace(kind, grace=60 if name in ("compile", "export", "opcheck", "onnx") else 5)
+    if name == "extremes":
+        return replace(kind, applies=_computes, cases=framework.extreme_cases)
+    return (
+        replace(kind, applies=_computes, cases=framework.half_cases) if name == "bfloat16" else kind
+    )
 
 
 _DERIVATIVES = ("double_backward", "grad", "second_order", "forward_mode")
@@ -77,6 +121,8 @@ _DERIVATIVES = ("double_backward", "grad", "second_order", "forward_mode")
 _FRAMEWORKS = {
     "torch": {
         "values": Tier.REST,
+        "extremes": Tier.REST,
+        "bfloat16": Tier.CHOICE,
         "backward": Tier.REST,
         "double_backward": Tier.CHOICE,
         "grad": Tier.CHOICE,
@@ -88,6 +134,8 @@ _FRAMEWORKS = {
     },
     "jax": {
         "values": Tier.EDGE,
+        "extremes": Tier.CHOICE,
+        "bfloat16": Tier.BASE,
         "without_x64": Tier.BASE,
         "jit": Tier.BASE,
         "grad": Tier.CHOICE,
@@ -95,7 +143,7 @@ _FRAMEWORKS = {
         "vmap": Tier.BASE,
         "forward_mode": Tier.BASE,
     },
-    "dask": {"values": Tier.EDGE},
+    "dask": {"values": Tier.EDGE, "extremes": Tier.BASE},
 }
 
 

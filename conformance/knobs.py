@@ -14,6 +14,7 @@ from ..dsl import model
 from ..runtime.core.dtypes import is_accepted
 from .case import Tier
 from .subject import Subject
+from .verdicts import BFLOAT16
 
 
 class Knob(NamedTuple):
@@ -117,7 +118,9 @@ def dtype_groups(op: model.Operator) -> list[tuple[tuple[str, ...], tuple[str, .
 
 
 def dtype_settings(names: tuple[str, ...], accepts: tuple[str, ...] | None) -> Iterator[Setting]:
-    for name in _MAIN_DTYPES if accepts is None else (*_MAIN_DTYPES, *_OTHER_DTYPES, "float16"):
+    # Unless it is named, bfloat16 is left to the checks of precision and of the frameworks.
+    halves = ["float16", *["bfloat16"] * (BFLOAT16 is not None and "bfloat16" in (accepts or ()))]
+    for name in _MAIN_DTYPES if accepts is None else (*_MAIN_DTYPES, *_OTHER_DTYPES, *halves):
         dtype = np.dtype(name)
         if is_accepted(dtype, accepts or ["any"]):
             # The Array API standard, whose kinds these are, has no float16.

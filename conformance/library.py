@@ -7,7 +7,7 @@ import contextlib
 import functools
 import importlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,28 +23,48 @@ from ..runtime import errors
 from .subject import Subject
 from .survey import Samples, Survey, survey
 from .utility import UTILITY_SAMPLES
-from .verdicts import Failure, Skip
+from .verdicts import Failure, Skip, explain, missing_module
 
 
 class Library:
     """The specs' package is built in a temporary folder when a check first needs it."""
 
-    def __init__(self, loaded: Loaded, package: str, standalone: bool = False) -> None:
+    def __init__(
+        self, loaded: Loaded, package: str, standalone: bool = False, thorough: bool = False
+    ) -> None:
         if loaded.registry is None:
             raise Failure("\n\n".join(map(loaded.render, loaded.diagnostics)))
         self.loaded = loaded
         self.registry: model.Registry = loaded.registry
         self.name = package
         self.standalone = standalone
+        self.thorough = thorough
         self._cleanup = contextlib.ExitStack()
         self._subjects: dict[str, Subject] = {}
         self._surveys: dict[str, Survey | Skip] = {}
-        self._callables: dict[str, dict[tuple[str, str], Any]] = {}
+        self._callables: dict[str, dict[tuple[str, str], Callable[..., Any]]] = {}
         atexit.register(self.close)
 
     @classmethod
-    def load(cls, specs: Sequence[Path], package: str, standalone: bool = False) -> Library:
-        return cls(load(specs, package=package), package, standalone)
+    def load(
+        cls, specs: Sequence[Path], package: str, standalone: bool = False, thorough: bool = False
+    ) -> Library:
+        return cls(load(specs, package=package), package, standalone, thorough)
+
+    @property
+    def reopener(self) -> Callable[[], Library]:
+        """A function that pickles, and reads the same specs in another process."""
+        choices = self.name, self.standalone, self.thorough
+        return functools.partial(Library.load, self.loaded.specs, *choices)
+
+    def unpack(self, folder: str) -> None:
+        """Write its files below `folder` now, for a process that may not live to remove them."""
+        before, tempfile.tempdir = tempfile.tempdir, folder
+        try:
+            with contextlib.suppress(Exception):  # each check then reports it
+                _ = self._package, self._shipped, self._copies
+        finally:
+            tempfile.tempdir = before
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -65,7 +85,14 @@ class Library:
 
     def subject(self, op: model.Operator) -> Subject:
         if op.name not in self._subjects:
-            self._subjects[op.name] = Subject(op, self.registry, self._shipped, self._package)
+            self._subjects[op.name] = Subject(
+                op,
+                self.registry,
+                self._shipped,
+                self._package,
+                functools.partial(self._reference, op),
+                self.thorough,
+            )
         return self._subjects[op.name]
 
     def survey(self, op: model.Operator) -> Survey:
@@ -105,10 +132,24 @@ class Library:
     def _samples(self, op: model.Operator) -> Samples | None:
         if op.samples is None:
             return UTILITY_SAMPLES.get(op.name) if self.subject(op).utility else None
-        file, prefix = op.samples.file, f"{self._package.__name__}._samples"
+        return self._find(op.samples)
+
+    def _reference(self, op: model.Operator) -> Callable[..., Any]:
+        assert op.reference is not None
+        try:
+            return self._find(op.reference)
+        except ModuleNotFoundError as error:
+            raise missing_module(error) from None
+        except Exception as error:
+            raise Failure(f"its reference cannot be imported: {explain(error)}") from error
+
+    def _find(self, function: model.SpecCallable | model.ImportedCallable) -> Callable[..., Any]:
+        file, prefix = function.file, f"{self._package.__name__}._samples"
+        if isinstance(function, model.ImportedCallable):
+            return evaluate.imported(self._copies, file, function.target, module_prefix=prefix)
         if file not in self._callables:
             self._callables[file] = evaluate.callables(self._copies, file, module_prefix=prefix)
-        return self._callables[file][op.samples.operator, op.samples.role]  # type: ignore[no-any-return]
+        return self._callables[file][function.operator, function.role]
 
 
 def _is_installed(registry: model.Registry) -> bool:

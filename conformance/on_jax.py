@@ -39,6 +39,14 @@ class JaxChecks(Transforms):
         function = self.call if self.case.tier is Tier.BASE else self.stage(self.call)
         self.expect("the result", function(*self.inputs()))
 
+    def compute(self) -> list[NDArray]:
+        """Cases that differ only in their data share one compiled function."""
+        key = self.subject, self.case.describe()
+        if key not in _last_staged:
+            _last_staged.clear()
+            _last_staged[key] = self.stage(self.call)
+        return [self.lower(result) for result in _last_staged[key](*self.inputs())]
+
     def without_x64(self) -> None:
         """JAX's default, in which 64-bit data is narrowed."""
         inputs = self.inputs()
@@ -68,6 +76,9 @@ class JaxChecks(Transforms):
         if why_shapeless(self.subject, self.case):
             return function
         return jax.jit(function, compiler_options=_quick_options())
+
+
+_last_staged: dict[object, Callable[..., Any]] = {}
 
 
 @functools.cache

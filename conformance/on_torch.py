@@ -16,7 +16,7 @@ from .case import Tier
 from .derivatives import Derivative
 from .framework import Transforms
 from .subject import arrays_in
-from .verdicts import Failure, Inapplicable, Inconclusive
+from .verdicts import BFLOAT16, Failure, Inapplicable, Inconclusive
 
 
 class TorchChecks(Transforms):
@@ -34,11 +34,15 @@ class TorchChecks(Transforms):
         return super().excuse(name, error)
 
     def lift(self, array: NDArray) -> torch.Tensor:
+        if array.dtype == BFLOAT16:
+            return self.lift(array.view("int16")).view(torch.bfloat16)
         return torch.from_numpy(np.array(array, order="K"))
 
     def lower(self, array: Any) -> NDArray:
         if not isinstance(array, torch.Tensor):
             raise Failure(f"it returned a {type(array).__name__} for PyTorch's tensors")
+        if array.dtype == torch.bfloat16:
+            return self.lower(array.detach().resolve_neg().view(torch.int16)).view("bfloat16")
         return array.numpy(force=True)
 
     def transposed(self) -> list[torch.Tensor]:
@@ -50,10 +54,10 @@ class TorchChecks(Transforms):
             self.expect(what, results)
             for position, (tensor, array) in enumerate(zip(inputs, self.case.arrays, strict=True)):
                 name = self.subject.input_at(self.case.owners[position]).name
-                if not np.array_equal(tensor.numpy(), array, equal_nan=True):
+                if self.lower(tensor).tobytes() != array.tobytes():
                     raise Failure(f"it writes to its input {name}")
                 may_share = not self.subject.primitive or (self.subject.op.view and not position)
-                shared = (np.shares_memory(tensor.numpy(), self.lower(y)) for y in results)
+                shared = (np.shares_memory(self.lower(tensor), self.lower(y)) for y in results)
                 if not may_share and any(shared):
                     raise Failure(f"its result shares memory with {name}")
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from ..dsl.diagnostics import counted
-from .check import Outcome
+from .check import Fault, Outcome
 from .kinds import Kind
 
 # One operator's outcomes, by the name of the check.
@@ -59,6 +60,31 @@ class Report:
             "\n".join(ending),
         ]
         return "\n" + "\n\n".join(filter(None, parts))
+
+    def as_json(self, backends: Sequence[str], left_out: Mapping[str, str], seconds: float) -> str:
+        """The whole report. A check that has nothing to check for an operator may be absent."""
+        counts = self._counts()
+        checks = [
+            {
+                "operator": operator,
+                "check": name,
+                "status": "partial" if each.status == "passed" and each.reasons else each.status,
+                "reasons": each.reasons,
+                **dict.fromkeys(Fault._fields),
+                **(each.fault._asdict() if each.fault else {}),
+            }
+            for operator, row in self._rows.items()
+            for name, each in row.items()
+        ]
+        report = {
+            "ok": self.ok,
+            "backends": backends,
+            "left_out": left_out,
+            "seconds": round(seconds, 1),
+            "counts": {status: counts[status] for status in ("passed", "failed", "skipped")},
+            "checks": checks,
+        }
+        return json.dumps(report, indent=2)
 
     def _counts(self) -> Counter[str]:
         return Counter(outcome.status for row in self._rows.values() for outcome in row.values())

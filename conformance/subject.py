@@ -21,9 +21,11 @@ from ..runtime.core.call import resolve_cast
 from ..runtime.core.dtypes import NDArray
 from ..runtime.core.host import HOST
 from ..runtime.core.kernels import Native
+from ..runtime.core.native import NativeKernel
 from ..runtime.core.ndarrays import xp
 from ..runtime.core.operator import Operator, operator_of
 from ..runtime.core.shapes import ArrayType
+from . import watch
 from .case import Case, leaves
 from .verdicts import Inapplicable, Skip
 
@@ -44,7 +46,10 @@ class Subject:
     registry: model.Registry
     package: ModuleType
     on_opdsl: ModuleType
+    load_reference: Callable[[], Callable[..., Any]]
+    thorough: bool = False
     repeatable: bool = True
+    gives_numbers: bool = True
 
     @cached_property
     def function(self) -> Callable[..., Any]:
@@ -71,6 +76,35 @@ class Subject:
         inputs = tuple(each.name for each in op.inputs)
         return op.bound or bool(op.dialect and utility.inputs_of(op.name) == inputs)
 
+    @property
+    def generated(self) -> bool:
+        """Whether its calls follow from the declaration, so that any other data is as valid."""
+        return self.op.samples is None and not self.utility
+
+    @property
+    def elementwise(self) -> bool:
+        return self.op.shape == "elementwise"
+
+    @property
+    def native(self) -> NativeKernel | None:
+        """Its kernel for NumPy's arrays, if that is in C or C++."""
+        if not (self.primitive and self.primitive.implementation.runs_on_numpy):
+            return None
+        function = self.primitive.implementation.kernel("numpy").function
+        return function if isinstance(function, NativeKernel) else None
+
+    def name_of(self, case: Case, position: int) -> str:
+        """The input that holds one of the case's arrays."""
+        return self.input_at(case.owners[position]).name
+
+    def is_in_domain(self, case: Case, position: int, values: NDArray) -> NDArray:
+        """For each value, whether one of the case's arrays may hold it."""
+        domain = self.input_at(case.owners[position]).domain
+        if domain is None:
+            return np.ones(values.shape, bool)
+        reals = values.real.astype(float)
+        return np.asarray((domain[0] < reals) & (reals < domain[1]))
+
     def input_at(self, position: int) -> model.Input:
         return self.op.inputs[min(position, len(self.op.inputs) - 1)]
 
@@ -81,7 +115,23 @@ class Subject:
             isinstance(leaf, Array) for leaf in leaves([*case.inputs, *case.fields.values()])
         )
         function = self._function_on_opdsl if ours else self.function
-        return arrays_in(function(*case.inputs, **case.fields))
+        watch.beat()
+        try:
+            return arrays_in(function(*case.inputs, **case.fields))
+        finally:
+            watch.beat()
+
+    def attempt(self, case: Case) -> list[NDArray] | None:
+        """The results on NumPy, or None if the call raises."""
+        try:
+            return self.call(case)
+        except Exception:
+            return None
+
+    def propose(self, case: Case) -> list[NDArray] | None:
+        """`attempt`, for a case that no check has begun, and that a hang would be blamed on."""
+        watch.begin(case)
+        return self.attempt(case)
 
     def reference(self, case: Case) -> list[NDArray]:
         """The results on NumPy arrays, which every other way of calling must give too."""
@@ -90,6 +140,8 @@ class Subject:
             raise Inapplicable("it returns no array")
         if not self.repeatable:
             raise Skip("it has a side effect, and each call gives other results")
+        if not self.gives_numbers:
+            raise Skip("all its results are NaN; give it a `domain`")
         return results
 
     def transposed(self, case: Case) -> list[NDArray]:
@@ -102,14 +154,44 @@ class Subject:
 
     def prepare(self, case: Case) -> KernelCall:
         """Apply the declared rules, which raise if they refuse the case."""
+        assert self.primitive is not None
+        inputs, fields = self.arguments(case)
+        call, operands = dispatch.prepare(self.primitive, HOST, None, inputs, fields)
+        return KernelCall(operands, fields, call.result_types)
+
+    def arguments(self, case: Case) -> tuple[Sequence[Any], dict[str, Any]]:
+        """The operands and the fields, before any rule is applied."""
         op = self.primitive
         assert op is not None
         bound = self.signature.bind(*case.inputs, **case.fields)
         bound.apply_defaults()
         names = [*op.inputs, *(field.name for field in op.fields)]
-        inputs, fields = op.parse([bound.arguments[name] for name in names])
-        call, operands = dispatch.prepare(op, HOST, None, inputs, fields)
-        return KernelCall(operands, fields, call.result_types)
+        return op.parse([bound.arguments[name] for name in names])
+
+    def kernel_arguments(self, case: Case) -> tuple[list[Any], dict[str, Any]]:
+        """What an opaque kernel gets. With no kernel, the function's own arguments."""
+        if self.primitive:
+            return self.prepare(case)[:2]
+        bound = self.signature.bind(*case.inputs, **case.fields)
+        bound.apply_defaults()
+        inputs = [
+            value
+            for each in self.op.inputs
+            for value in (
+                bound.arguments[each.name] if each.variadic else [bound.arguments[each.name]]
+            )
+        ]
+        names = [*(field.name for field in self.op.fields), *self.op.added_keywords]
+        return inputs, {name: bound.arguments[name] for name in names}
+
+    def run_native(
+        self, operands: Sequence[Any], fields: dict[str, Any], empty: Callable[..., NDArray]
+    ) -> list[NDArray]:
+        """Run the native kernel, with outputs that `empty` makes from a shape and a dtype."""
+        assert self.primitive is not None and self.native is not None
+        call = resolve_cast(self.primitive, types_of(operands), fields)
+        compute = self.native.on_host(call.expected, empty)
+        return arrays_in(compute(*call.fields.values(), *operands))
 
     def run_unguarded(self, operands: Sequence[Any], fields: dict[str, Any]) -> list[Any]:
         """Run the bare kernel. The runtime would refuse its writes and copy its aliases."""
@@ -117,6 +199,7 @@ class Subject:
         kernel = self.primitive.implementation.kernel("numpy")
         if isinstance(kernel.function, Native):  # whose inputs are const, and outputs its own
             return resolve_cast(self.primitive, types_of(operands), fields).run(operands)
+        watch.beat()
         namespace = {"xp": xp} if kernel.portable else {}
         return arrays_in(kernel.function(*operands, **fields, **namespace))
 

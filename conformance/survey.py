@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..runtime.core.dtypes import is_accepted
-from ..runtime.errors import DTypeError, NoKernelError
+from ..dsl import model
+from ..runtime.core.dtypes import is_accepted, kind
+from ..runtime.errors import DTypeError, NoKernelError, ShapeError
+from . import watch
 from .case import Case, Tier
 from .derivatives import seeded_like
 from .knobs import SHAPES, Knob, Setting, dtype_groups, knobs
@@ -74,10 +76,12 @@ def survey(subject: Subject, samples: Samples | None) -> Survey:
         cases.sort(key=lambda case: case.tier)
     if op.side_effect:  # one case alone may well give the same twice by chance
         subject.repeatable = all(_repeats(subject, case) for case in surveyor.found.working * 8)
+    subject.gives_numbers = surveyor.numbers > 0 or not surveyor.nans
     return surveyor.found
 
 
 def _repeats(subject: Subject, case: Case) -> bool:
+    watch.begin(case, surveying=True)
     first, second = ([y.tobytes() for y in subject.call(case)] for _ in range(2))
     return first == second
 
@@ -88,6 +92,7 @@ class _Surveyor:
         self.knobs = knobs(subject)
         self.rng = np.random.default_rng(0)
         self.found = Survey()
+        self.numbers = self.nans = 0  # among the results
 
     def follow(self, samples: Samples) -> None:
         try:
@@ -117,15 +122,18 @@ class _Surveyor:
         variants = [_with_setting(self.subject, case, knob, setting) for case in samples]
         if any(variant is case for variant, case in zip(variants, samples, strict=True)):
             return
+        refused = False
         for variant in filter(None, variants):
             try:
                 changed = replace(variant, tier=setting.tier, incidental=setting.incidental)
                 excused = knob.kind == "field" or not setting.promised
                 return self.admit(changed, _REFUSALS if excused else ())
-            except _Refused:
-                continue
+            except _Refused as refusal:
+                refused |= not refusal.by_rules
         if setting.promised and (knob.kind == "field" or any(variants)):
             self.found.gaps.append(f"no sample fits {setting.label}")
+        elif refused and knob.kind == "dtype" and _is_expected(knob, setting):
+            self.found.gaps.append(f"it refuses {setting.label}")
 
     def add_complex(self) -> None:
         """Repeat the central calls with complex data, where that may have a gradient.
@@ -248,29 +256,53 @@ class _Surveyor:
         author `vouched` for. A crash is left for the checks to report.
         """
         subject, by_rules = self.subject, True
+        watch.begin(case, surveying=True)
         try:
             if subject.primitive:
                 operands, fields, _ = subject.prepare(case.copy())
                 by_rules = False
                 subject.run_unguarded(operands, fields)
-                excuses = (DTypeError,) if case.incidental else ()
+                # With no `dtypes`, the rule for the results' dtype is no promise of the author's.
+                unruled = any(accepts is None for _, accepts in dtype_groups(subject.op))
+                excuses = (DTypeError,) if case.incidental and unruled else ()
             by_rules = False
-            subject.call(case)
+            results = subject.call(case)
         except Exception as error:
             if isinstance(error, NoKernelError) and not subject.primitive:
                 raise Skip(f"it calls an operator that has no kernel ({error})") from None
             ruled_out = by_rules and not vouched and isinstance(error.__cause__ or error, _REFUSALS)
+            if ruled_out and self.is_wrongly_negative(case, error):
+                if isinstance(subject.op.shape, model.SpecCallable):
+                    ruled_out, excuses = False, ()
+                else:  # arithmetic in a signature has no other way to refuse a size
+                    self.found.gaps.append("its signature gives a negative size for empty inputs")
             if ruled_out or isinstance(error, excuses):
                 raise _Refused(error, by_rules=by_rules) from None
         else:
             self.found.working.append(case)
+            for y in (y for y in results if isinstance(y, np.ndarray)):
+                nans = int(np.isnan(y).sum()) if kind(y.dtype) in "fc" else 0
+                self.nans += nans
+                self.numbers += y.size - nans
         self.found.valid.append(case)
+
+    def is_wrongly_negative(self, case: Case, error: Exception) -> bool:
+        """Whether the shape rule gave a negative size for an empty input that the kernel takes."""
+        subject = self.subject
+        negative = isinstance(error, ShapeError) and "the result would have shape" in str(error)
+        if not negative or all(array.size for array in case.arrays) or subject.native:
+            return False
+        try:
+            subject.run_unguarded(*subject.arguments(case.copy()))
+        except Exception:
+            return False
+        return True
 
 
 def _is_expected(knob: Knob, setting: Setting) -> bool:
     """Whether users would take it for granted, although the declaration does not promise it."""
     if knob.kind == "dtype":
-        return not setting.incidental
+        return not setting.incidental or setting.value == "float16"
     return setting.edge and setting.tier is Tier.EDGE
 
 
@@ -309,9 +341,12 @@ def _with_setting(subject: Subject, case: Case, knob: Knob, setting: Setting) ->
     if all(arrays[i].dtype == dtype for i in group):
         return case if group else None
     # Another kind of number may mean something else, so only the precision changes.
-    alike = [i for i in group if arrays[i].dtype.kind == dtype.kind]
+    alike = [i for i in group if kind(arrays[i].dtype) == kind(dtype)]
     if all(arrays[i].dtype == dtype for i in alike):
         return None
     cast = [array.astype(dtype) if i in alike else array for i, array in enumerate(arrays)]
-    kept = all(np.allclose(cast[i], arrays[i], rtol=1e-2, equal_nan=True) for i in alike)
+    kept = all(
+        np.allclose(cast[i].astype(arrays[i].dtype), arrays[i], rtol=1e-2, equal_nan=True)
+        for i in alike
+    )
     return case.with_arrays(cast) if kept else None

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import importlib
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime.core.dtypes import NDArray
+from ..runtime.core.dtypes import DType, NDArray, kind
 
-# By the size of a float in bytes. They leave room for another order of summation.
-_TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-9}
+# They leave room for another order of summation.
+TOLERANCES = defaultdict(lambda: 1e-9, bfloat16=1e-1, float16=2e-2, float32=1e-4)
+
+BFLOAT16: DType | None = None
+with contextlib.suppress(ImportError):  # without it nobody has such an array
+    BFLOAT16 = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
 
 
 class Failure(AssertionError):
@@ -41,10 +49,32 @@ def explain(error: BaseException) -> str:
     return "\n".join(lines if len(lines) <= 8 else [*lines[:4], "...", *lines[-3:]])
 
 
-def coarsest(arrays: Sequence[NDArray]) -> np.finfo[Any]:
+def missing_module(error: ModuleNotFoundError) -> Skip:
+    package = (error.name or "a module").partition(".")[0]
+    return Skip(f"its reference needs {package}, which is not installed")
+
+
+class Precision(NamedTuple):
+    """What `np.finfo` tells, for bfloat16 too. A greater `eps` is a lesser precision."""
+
+    eps: float
+    bits: int
+    max: float
+    least: float
+    name: str
+
+
+@functools.cache
+def _precision(dtype: DType) -> Precision:
+    info = (np if dtype.kind in "fc" else importlib.import_module("ml_dtypes")).finfo(dtype)
+    limits = float(info.max), float(info.smallest_subnormal)
+    return Precision(float(info.eps), info.bits, *limits, info.dtype.name)
+
+
+def coarsest(arrays: Sequence[NDArray]) -> Precision:
     """The least precise of the arrays' floating dtypes; float64 if they have none."""
-    infos = [np.finfo(array.dtype) for array in arrays if array.dtype.kind in "fc"]
-    return min([*infos, np.finfo(np.float64)], key=lambda info: info.bits)
+    found = (_precision(array.dtype) for array in arrays if kind(array.dtype) in "fc")
+    return max(found, default=_precision(np.dtype("float64")))
 
 
 def expect_same(
@@ -65,8 +95,9 @@ def expect_same(
         if dtypes and got.dtype != wanted.dtype:
             raise Failure(f"{place}: got dtype {got.dtype}, expected {wanted.dtype}")
         wrong = got != wanted
-        if wrong.any() and {got.dtype.kind, wanted.dtype.kind} & {"f", "c"}:
-            tolerance = _TOLERANCES[coarsest([got, wanted, *inputs]).bits // 8]
+        if wrong.any() and {kind(got.dtype), kind(wanted.dtype)} & {"f", "c"}:
+            tolerance = TOLERANCES[coarsest([got, wanted, *inputs]).name]
+            got, wanted = (y.astype("float32") if y.dtype.kind == "V" else y for y in (got, wanted))
             wrong = ~np.isclose(got, wanted, tolerance, tolerance * _scale(wanted), equal_nan=True)
         if wrong.any():
             at = tuple(np.argwhere(wrong)[0].tolist())

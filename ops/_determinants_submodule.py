@@ -132,6 +132,7 @@ def slogdet(x: Array) -> SlogdetResult:
     """The determinant as ``sign * exp(logabsdet)``.
 
     A singular matrix gives 0 and ``-inf``, or a very negative logarithm if rounding hides that.
+    Where the logarithm is NaN, so is the sign.
 
     Example
     -------

@@ -904,10 +904,8 @@ def copysign_(x1: Array, x2: Array) -> Array:
     return _copysign.update(x1, x2)
 
 
-def _nextafter_grad_x1(x1: Any, x2: Any, grad: Any) -> Any:
-    from ._comparison import where
-
-    return where(x1 == x2, 0, grad)
+def _nextafter_grad_x1(grad: Any) -> Any:
+    return grad
 
 
 def _nextafter_grad_x2(x2: Any) -> Any:
@@ -926,7 +924,7 @@ _nextafter = Operator(
     shape="elementwise",
     dtypes={("x1", "x2"): ("real floating",)},
     formulas=(
-        Formula(("x1",), _nextafter_grad_x1, saves=("x1", "x2")),
+        Formula(("x1",), _nextafter_grad_x1),
         Formula(("x2",), _nextafter_grad_x2),
     ),
 )
@@ -962,11 +960,11 @@ def nextafter(x1: Array, x2: Array, *, out: Array | None = None) -> Array:
     Gradient
     --------
     x1
-        where(x1 == x2, 0, grad)
+        grad
 
-        Zero where there is no step to take.
+        The step is ignored, so this holds also where there is none to take.
 
-        Saves ``x1`` and ``x2``.
+        Saves nothing.
     x2
         zeros_like(x2)
 
@@ -1025,11 +1023,11 @@ def nextafter_(x1: Array, x2: Array) -> Array:
     Gradient
     --------
     x1
-        where(x1 == x2, 0, grad)
+        grad
 
-        Zero where there is no step to take.
+        The step is ignored, so this holds also where there is none to take.
 
-        Saves ``x1`` and ``x2``.
+        Saves nothing.
     x2
         zeros_like(x2)
 

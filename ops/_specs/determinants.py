@@ -42,12 +42,20 @@ decl_linalg(
     see_also=["linalg.slogdet"],
 )
 
+
+def slogdet(x, *, xp):
+    sign, logabsdet = xp.linalg.slogdet(floating(x, xp))
+    # Each library makes up another sign for a determinant that is NaN.
+    return xp.where(xp.isnan(logabsdet), xp.full_like(sign, xp.nan), sign), logabsdet
+
+
 decl_linalg(
     "slogdet",
-    lambda x, *, xp: tuple(xp.linalg.slogdet(floating(x, xp))),
+    slogdet,
     desc="""The determinant as ``sign * exp(logabsdet)``.
 
     A singular matrix gives 0 and ``-inf``, or a very negative logarithm if rounding hides that.
+    Where the logarithm is NaN, so is the sign.
     """,
     inputs=[SQUARE],
     returns=[

@@ -127,7 +127,7 @@ elementwise(
     inputs=[Doc("x1", "Where to start."), Doc("x2", "What to step towards.")],
     dtypes="real floating",
     grad={
-        "x1": Doc("where(x1 == x2, 0, grad)", "Zero where there is no step to take."),
+        "x1": Doc("grad", "The step is ignored, so this holds also where there is none to take."),
         "x2": "zeros_like(x2)",
     },
     for_onnx=_onnx.nextafter,

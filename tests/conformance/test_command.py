@@ -1,5 +1,7 @@
 """What `opdsl test` prints, and the same checks under pytest."""
 
+import itertools
+import json
 import os
 import re
 import subprocess
@@ -114,11 +116,55 @@ def test_workers_give_the_same_report(write_spec, two_cores):
     assert re.search(r"FAILED.*check\.on.*?\n", alone.output, re.DOTALL)[0] in together.output
 
 
-def test_a_kernel_that_ends_its_worker_fails_the_run(write_spec, two_cores):
-    fatal = 'import os\ndecl_opr("Fatal", inputs=["x"], kernel=lambda x: os._exit(0))\n'
-    result = opdsl_test(write_spec(fatal + MANY), "--backend", "numpy")
-    assert result.exit_code == 1
-    assert "after fatal" in result.output
+FATAL = """
+import os
+
+def spin(x):
+    while (x > 100).any():
+        pass
+    return x * 2
+
+decl_opr("Leaves", inputs=["x"], kernel=lambda x: os._exit(0))
+decl_opr("Aborts", inputs=["x"], kernel=lambda x: x * 2 if x.size else os.abort(), **REAL)
+decl_opr("Spins", inputs=["x"], kernel=spin, **REAL)
+decl_opr("Talks", inputs=["x"], kernel=lambda x: x * os.write(1, b"!"), **REAL)
+"""
+
+
+def test_a_hang_or_a_crash_fails_one_check_with_its_call_and_the_rest_go_on(write_spec):
+    command = [sys.executable, "-m", "opdsl", "test", write_spec(FATAL + RIGHT), "--timeout", "2"]
+    command += ["--backend", "numpy", "--format", "json"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    report = json.loads(result.stdout)
+    found = {f"{each['operator']}-{each['check']}": each for each in report["checks"]}
+    failed = {name: each for name, each in found.items() if each["status"] == "failed"}
+    assert (result.returncode, report["ok"], report["counts"]["failed"]) == (1, False, len(failed))
+    assert {*failed} == {"leaves-rules", "aborts-rules", "spins-range", "spins-precision"}
+    assert "exit status 0" in failed["leaves-rules"]["message"]
+    assert "signal 6" in failed["aborts-rules"]["message"]
+    assert failed["aborts-rules"]["call"] == "aborts(float64[2, 0])"
+    assert "more than 2 s" in failed["spins-range"]["message"]
+    assert "check.on(np.array([" in failed["spins-range"]["reproduce"]
+    assert found["aborts-layout"]["status"] == "skipped"
+    for name in ("spins-layout", "talks-rules", "wave-grad"):
+        assert found[name]["status"] == "passed"
+
+
+def test_a_slow_import_is_not_taken_for_a_hang(write_spec, tmp_path, monkeypatch):
+    (tmp_path / "sluggish.py").write_text("import time\ntime.sleep(3)\nfrom numpy import sin")
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = write_spec('decl_opr("Late", inputs=["x"], kernel="sluggish:sin", **REAL)')
+    assert opdsl_test(spec, "--backend", "numpy", "--timeout", "2").exit_code == 0
+
+
+def test_a_terminal_gets_a_progress_bar_that_leaves_the_table_clean(write_spec, monkeypatch):
+    clock = itertools.count()
+    monkeypatch.setattr("opdsl.cli.monotonic", lambda: next(clock))
+    monkeypatch.setattr("opdsl.cli._is_terminal", lambda stream: True)
+    result = opdsl_test(write_spec(RIGHT), "--backend", "numpy")
+    assert re.search(r"\rTesting \[#+-*\] \d+/\d+", result.stderr)
+    assert re.search(r"\r +\r$", result.stderr)
+    assert table(result.stdout)["wave"]["grad"] == "ok"
 
 
 def test_a_kernel_that_exits_does_not_pass(examine):

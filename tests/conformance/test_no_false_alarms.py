@@ -22,9 +22,10 @@ SMOOTH_IN_PARTS = {
     "float32 alone": 'kernel=np.exp, grad={"x": "grad * result"}, shape="elementwise", '
     'dtypes="float32"',
     "float32 inside": "kernel=lambda x: np.sin(x.astype(np.float32)).astype(x.dtype), "
-    'grad={"x": "grad * cos(x)"}, **REAL',
+    'grad={"x": "grad * cos(x)"}, tolerance=1e-6, **REAL',
     "ties": 'kernel=lambda x: x.max(-1), shape="(..., n) -> (...)", dtypes="real floating", '
-    'grad={"x": "where(x == result[..., None], grad[..., None], 0)"}',
+    'grad={"x": "where(x == result[..., None], grad[..., None], 0)'
+    ' / sum(x == result[..., None], axis=-1, keepdims=True)"}',
     "kinks that cancel": "kernel=lambda x, xp: xp.where(x > 0, x, 0) + xp.where(x < 0, x, 0)",
 }
 

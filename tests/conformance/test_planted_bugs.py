@@ -262,4 +262,4 @@ def test_samples_are_varied_over_choices_and_precisions(examine):
     choice = probe(f'kernel=lambda x, mode: x if mode == "b" else -x, {MODE}, {samples}, **REAL')
     assert "mode='b'" in examine(choice).failed["alias"]
     precision = probe(f"kernel=lambda x: x * np.float64(2), {samples}, **REAL")
-    assert "float32[3]" in examine(precision).failed["rules"]
+    assert "probe(float32[" in examine(precision).failed["rules"]
