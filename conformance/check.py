@@ -14,7 +14,7 @@ from unittest import SkipTest
 import numpy as np
 
 from ..dsl import model
-from . import watch
+from . import keywords, watch
 from .case import Case, Tier, Written
 from .kinds import EXAMPLES, INPUTS, RULES, Kind
 from .library import Library
@@ -72,9 +72,10 @@ class Check:
 
     def on(self, /, *inputs: Any, **fields: Any) -> None:
         """Run it on one call of the operator, and let whatever that raises through."""
+        case = keywords.seeded(self._op, Case(inputs, fields))
         try:
             with _quiet():
-                self._kind.run(self._library.subject(self._op), Case(inputs, fields))
+                self._kind.run(self._library.subject(self._op), case)
         except Skip as skip:
             raise SkipTest(str(skip)) from None
 

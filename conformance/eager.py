@@ -13,6 +13,7 @@ import numpy as np
 from ..dsl import model
 from ..runtime.core.dtypes import NDArray, can_store
 from ..runtime.core.shapes import ArrayType, may_equal
+from . import keywords
 from .case import Case
 from .subject import Subject, arrays_in
 from .verdicts import Failure, Inapplicable, Inconclusive, Skip, expect_same, explain
@@ -47,10 +48,14 @@ def rules(subject: Subject, case: Case) -> None:
         raise Failure(f"a valid call raised {explain(error)}") from error
     if any(type(result) is not np.ndarray for result in results):
         raise Failure(f"it returned {', '.join(type(result).__name__ for result in results)}")
+    op, last = subject.op, keywords.along(subject.op, case, -1)
+    again = results if op.side_effect and last is case else subject.call(last)
     if subject.primitive and (expected := subject.prepare(case).expected) is not None:
-        expect_types("the rules", expected, results)
-    if not subject.op.side_effect:
-        expect_same("a second call, with no side_effect", subject.call(case), results, case.arrays)
+        expect_types("the rules", expected, again)
+    if not op.side_effect:
+        what = "a second call, with " + ("the same seed" if op.random else "no side_effect")
+        what += " and the axis last" * (last is not case)
+        expect_same(what, keywords.as_returned(op, case, again), results, case.arrays)
 
 
 def expect_types(source: str, types: Sequence[ArrayType], results: list[NDArray]) -> None:
@@ -64,6 +69,7 @@ def expect_types(source: str, types: Sequence[ArrayType], results: list[NDArray]
 
 def independence(subject: Subject, case: Case) -> None:
     """Each slice along the leading dimensions is what the call gives for that slice alone."""
+    case = keywords.along(subject.op, case, -1)
     results = subject.reference(case)
     ranks, kept = leading_ranks(subject, case, len(results))
     pairs = list(zip(case.arrays, ranks, strict=True))
@@ -106,18 +112,19 @@ def inputs(subject: Subject, case: Case) -> None:
         if subject.primitive:
             before = subject.prepare(case).operands
             after, fields, _ = subject.prepare(case.copy())
-            owners = list(range(len(before)))
+            names = [*map(subject.operand_name, range(len(before)))]
             subject.run_unguarded(after, fields)
         else:
-            before, after, owners = case.arrays, case.copy().arrays, case.owners
+            before, after = case.arrays, case.copy().arrays
+            names = [subject.input_at(owner).name for owner in case.owners]
             subject.call(case, after)
     except Exception as error:
         raise Inconclusive("no call works") from error
     if not any(array is not None and array.size for array in before):
         raise Inapplicable("it takes no array")
-    for owner, old, new in zip(owners, before, after, strict=True):
+    for name, old, new in zip(names, before, after, strict=True):
         if old is not None and (old.shape, old.tobytes()) != (new.shape, new.tobytes()):
-            raise Failure(f"it writes to its input {subject.input_at(owner).name}")
+            raise Failure(f"it writes to its input {name}")
 
 
 def aliasing(subject: Subject, case: Case) -> None:
@@ -129,7 +136,7 @@ def aliasing(subject: Subject, case: Case) -> None:
         results = subject.run_unguarded(operands, fields)
         for position, operand in list(enumerate(operands))[subject.op.view :]:
             if operand is not None and any(np.shares_memory(operand, y) for y in results):
-                name = subject.input_at(position).name
+                name = subject.operand_name(position)
                 advice = "copy it" if position else "copy it, or declare view=True"
                 raise Failure(f"its kernel's result shares memory with {name}; {advice}")
     again = subject.run_unguarded(*subject.prepare(case.copy())[:2])

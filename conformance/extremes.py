@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..runtime.core.dtypes import NDArray, kind
-from . import derivatives, differences, stress
+from . import derivatives, differences, keywords, stress
 from .case import Case
 from .closeness import Evaluate, computable, widened, wobble
 from .subject import Subject
@@ -53,7 +53,8 @@ def _expect_needed_overflow(subject: Subject, case: Case, results: list[NDArray]
     def evaluate(arrays: list[NDArray]) -> list[NDArray] | None:
         return in_any_precision(subject, case.with_arrays(arrays))
 
-    wide = evaluate([*map(widened, case.arrays)])
+    # In another dtype a random operator may draw other numbers.
+    wide = None if subject.op.random else evaluate([*map(widened, case.arrays)])
     if wide is not None and coarsest(wide).bits > coarsest(results).bits:
         _expect_finite(["its result"] * len(results), results, wide, case, evaluate)
     else:
@@ -68,7 +69,7 @@ def in_any_precision(subject: Subject, case: Case) -> list[NDArray] | None:
             narrow = (x.astype(_NARROWED.get(x.dtype.char, x.dtype)) for x in case.arrays)
             operands, fields, _ = subject.prepare(case.with_arrays(narrow))
             wide = [x if x is None else widened(x) for x in operands]
-            return subject.run_unguarded(wide, fields)
+            return keywords.as_returned(subject.op, case, subject.run_unguarded(wide, fields))
     return results
 
 

@@ -10,6 +10,7 @@ from ..dsl import model
 from ..dsl.settings import SettingsError
 from . import (
     differences,
+    draws,
     eager,
     extremes,
     framework,
@@ -58,6 +59,11 @@ def _computes(op: model.Operator) -> bool:
     return bool(op.inputs) and not op.bound
 
 
+def _has_independent_items(op: model.Operator) -> bool:
+    """What a random operator draws for an item depends on the item's place."""
+    return isinstance(op.shape, str | model.Signature) and not op.random
+
+
 def _is_native(op: model.Operator) -> bool:
     kernels = {kernel.backend: kernel.function for kernel in op.kernels}
     return isinstance(kernels.get("numpy", kernels.get("default")), model.NativeFunction)
@@ -80,9 +86,8 @@ _NUMPY = (
     MEMORY,
     Kind("threads", native.threads, applies=_is_native, cases=native.thread_cases),
     Kind("infer", graphs.inference),
-    Kind(
-        "batch", eager.independence, applies=lambda op: isinstance(op.shape, str | model.Signature)
-    ),
+    Kind("batch", eager.independence, applies=_has_independent_items),
+    Kind("random", draws.check, applies=lambda op: op.random, cases=draws.cases),
     INPUTS,
     Kind("alias", eager.aliasing, applies=_has_kernel),
     Kind("layout", eager.layout),

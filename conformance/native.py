@@ -135,7 +135,7 @@ def _dies(
 
 
 def _find_trespass(subject: Subject, case: Case) -> str:
-    inputs = [subject.input_at(k).name for k in range(len(subject.prepare(case).operands))]
+    inputs = [subject.operand_name(k) for k in range(len(subject.prepare(case).operands))]
     names = [f"its input {name}" for name in inputs]
     names += [_output(subject, index) for index in range(len(subject.op.outputs) or 1)]
     if _dies(subject, case, ["end"], only=-1):

@@ -32,6 +32,8 @@ class DaskChecks(Checks):
         return True
 
     def lift(self, array: NDArray) -> Any:
+        if self.subject.op.random:  # only an array of one block gets the numbers that NumPy does
+            return da.from_array(array.copy(), -1)
         chunks = tuple(max(_CHUNK, size // 3) for size in array.shape)
         return da.from_array(array.copy(), chunks)
 

@@ -52,11 +52,13 @@ class JaxChecks(Transforms):
         inputs = self.inputs()
         narrowed = [self.lower(array) for array in inputs]
         pairs = zip(narrowed, self.case.arrays, strict=True)
-        wanted = self.subject.call(self.case, [array.astype(old.dtype) for array, old in pairs])
+        widened = [array.astype(old.dtype) for array, old in pairs]
         try:
             found = [self.lower(result) for result in self.stage(self.call)(*inputs)]
         except UnacceptedDTypeError as error:
             raise Skip("it takes only 64-bit data, so it needs jax_enable_x64") from error
+        # In another dtype a random operator may draw other numbers.
+        wanted = self.subject.call(self.case, narrowed if self.subject.op.random else widened)
         wanted = [y.astype(jax.dtypes.canonicalize_dtype(y.dtype)) for y in wanted]
         expect_same("the result against NumPy", found, wanted, narrowed)
 

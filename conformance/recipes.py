@@ -41,6 +41,8 @@ def cook(subject: Subject, recipe: Recipe, rng: np.random.Generator, tier: Tier)
             ]
     if values.get(MIX) and inputs[-1] is not None:
         inputs[-1] = _mixed(op, inputs[-1], values[MIX])
+    if op.axis is not None:  # where a signature has it
+        fields["axis"] = -1
     incidental = any(setting.incidental for setting in recipe.values())
     return Case(tuple(inputs), fields, tier, values.get(DATA) == "ties", incidental)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime.core.dtypes import NDArray, kind
-from . import closeness, sizes, stress, watch
+from . import closeness, keywords, sizes, stress, watch
 from .case import Case, Tier, leaves
 from .subject import Subject
 from .survey import Survey
@@ -107,9 +107,20 @@ def _wrong(
     closeness.expect_shapes(what, found, answer)
     wrong = closeness.differences(found, as_results(answer), case, evaluate, subject.op.tolerance)
     return [
-        mask & ~np.ma.getmaskarray(y) & _fits(np.ma.getdata(y), got.dtype)
-        for mask, y, got in zip(wrong, answer, found, strict=True)
+        mask
+        & ~np.ma.getmaskarray(y)
+        & _fits(np.ma.getdata(y), got.dtype)
+        & ~_is_spread(subject, case, got, wanted)
+        for mask, y, got, wanted in zip(wrong, answer, found, as_results(answer), strict=True)
     ]
+
+
+def _is_spread(subject: Subject, case: Case, got: NDArray, wanted: NDArray) -> NDArray:
+    """Where both make NaN of an infinite input, the order of the steps decides how far it goes."""
+    ours, theirs = got != got, wanted != wanted
+    infinite = any(np.isinf(case.arrays[i]).any() for i in stress.floats(subject, case))
+    both = infinite and not subject.elementwise and ours.any() and theirs.any()
+    return np.asarray((ours | theirs) & both)
 
 
 def _like(answer: NDArray, result: NDArray) -> NDArray:
@@ -156,6 +167,7 @@ def _answer(subject: Subject, case: Case, *, widen: bool) -> list[NDArray] | Non
     answer = [np.asanyarray(y) for y in (returned if several else [returned])]
     if any(y.dtype.kind in "SU" or (y.size and y.flat[0] is None) for y in answer):
         raise Failure(f"its reference must return numbers, but gave {returned!r:.80}")
+    answer = keywords.as_returned(subject.op, case, answer)
     needless = overflows and all(np.isfinite(array).all() for array in case.arrays)
     if needless and (widen or _answer(subject, case, widen=True) is None):
         return [np.ma.masked_invalid(y) if y.dtype.kind in "fc" else y for y in answer]

@@ -14,7 +14,7 @@ from .report import Report
 from .workers import Job, work_through
 
 # These have a column only if some operator has what they need.
-_OPTIONAL = ("memory", "threads", "reference")
+_OPTIONAL = ("memory", "threads", "random", "reference")
 
 
 def run(

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dsl import model
 from ..runtime.core.dtypes import NDArray, kind
-from . import closeness, eager, stress
+from . import closeness, eager, keywords, stress
 from .case import Case
 from .subject import Subject
 from .survey import Survey
@@ -111,15 +111,17 @@ def check(subject: Subject, case: Case) -> None:
     if not any(array.ndim and array.size for array in case.arrays):
         raise Inapplicable("it takes no array with an axis")
     expect_same("a second call", subject.call(case), results, case.arrays)
-    if not subject.op.random:
-        _expect_any_order(subject, case, results)
+    if subject.op.random:
+        raise Inapplicable("the draw decides what an element's place does to it")
+    _expect_any_order(subject, keywords.along(subject.op, case, -1))
     _expect_whole_axis(subject, case)
 
 
-def _expect_any_order(subject: Subject, case: Case, results: list[NDArray]) -> None:
+def _expect_any_order(subject: Subject, case: Case) -> None:
     """Items that are declared independent give the same wherever they lie."""
-    if not isinstance(subject.op.shape, str | model.Signature) or "axis" in case.fields:
+    if not isinstance(subject.op.shape, str | model.Signature):
         return
+    results = subject.reference(case)
     ranks, kept = eager.leading_ranks(subject, case, len(results))
     rank = max(ranks)
 

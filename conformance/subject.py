@@ -15,7 +15,7 @@ import numpy as np
 from ..dsl import model
 from ..runtime import utility
 from ..runtime.arrays.array import Array
-from ..runtime.core import dispatch
+from ..runtime.core import dispatch, seeds
 from ..runtime.core.backends import is_array, types_of
 from ..runtime.core.call import resolve_cast
 from ..runtime.core.dtypes import NDArray
@@ -24,8 +24,9 @@ from ..runtime.core.kernels import Native
 from ..runtime.core.native import NativeKernel
 from ..runtime.core.ndarrays import xp
 from ..runtime.core.operator import Operator, operator_of
+from ..runtime.core.randomness import seed_for
 from ..runtime.core.shapes import ArrayType
-from . import watch
+from . import keywords, watch
 from .case import Case, leaves
 from .verdicts import Inapplicable, Skip
 
@@ -108,6 +109,11 @@ class Subject:
     def input_at(self, position: int) -> model.Input:
         return self.op.inputs[min(position, len(self.op.inputs) - 1)]
 
+    def operand_name(self, position: int) -> str:
+        """A random operator's kernel has the seed before its inputs."""
+        position -= self.op.random
+        return self.input_at(position).name if position >= 0 else "rng"
+
     def call(self, case: Case, arrays: Iterable[Any] | None = None) -> list[Any]:
         """The arrays that the function returns, given `arrays` in place of the case's own."""
         case = case.copy() if arrays is None else case.with_arrays(arrays)
@@ -163,26 +169,34 @@ class Subject:
         """The operands and the fields, before any rule is applied."""
         op = self.primitive
         assert op is not None
+        given = self._by_name(keywords.along(self.op, case, -1))
+        if op.random:
+            given["rng"] = seed_for(op.name, given["rng"], ())
+        names = [*op.inputs, *(field.name for field in op.fields)]
+        return op.parse([given[name] for name in names])
+
+    def _by_name(self, case: Case) -> dict[str, Any]:
         bound = self.signature.bind(*case.inputs, **case.fields)
         bound.apply_defaults()
-        names = [*op.inputs, *(field.name for field in op.fields)]
-        return op.parse([bound.arguments[name] for name in names])
+        return bound.arguments
 
     def kernel_arguments(self, case: Case) -> tuple[list[Any], dict[str, Any]]:
         """What an opaque kernel gets. With no kernel, the function's own arguments."""
         if self.primitive:
-            return self.prepare(case)[:2]
-        bound = self.signature.bind(*case.inputs, **case.fields)
-        bound.apply_defaults()
-        inputs = [
-            value
-            for each in self.op.inputs
-            for value in (
-                bound.arguments[each.name] if each.variadic else [bound.arguments[each.name]]
-            )
-        ]
-        names = [*(field.name for field in self.op.fields), *self.op.added_keywords]
-        return inputs, {name: bound.arguments[name] for name in names}
+            operands, fields, _ = self.prepare(case)
+            inputs = operands[self.op.random :]
+        else:
+            given = self._by_name(case)
+            inputs = [
+                value
+                for each in self.op.inputs
+                for value in (given[each.name] if each.variadic else [given[each.name]])
+            ]
+            fields = {field.name: given[field.name] for field in self.op.fields}
+        if self.op.random:
+            seed = seeds.as_number(seed_for(self.op.name, case.fields["rng"], ()))
+            fields = {**fields, "rng": np.random.default_rng(seed)}
+        return inputs, fields
 
     def run_native(
         self, operands: Sequence[Any], fields: dict[str, Any], empty: Callable[..., NDArray]

@@ -13,7 +13,7 @@ import numpy as np
 from ..dsl import model
 from ..runtime.core.dtypes import is_accepted, kind
 from ..runtime.errors import DTypeError, NoKernelError, ShapeError
-from . import watch
+from . import keywords, watch
 from .case import Case, Tier
 from .derivatives import seeded_like
 from .knobs import SHAPES, Knob, Setting, dtype_groups, knobs
@@ -69,6 +69,7 @@ def survey(subject: Subject, samples: Samples | None) -> Survey:
         surveyor.explore()
     else:
         surveyor.follow(samples)
+    surveyor.add_axes()
     # An author's own complex samples say best what such data must be like.
     if samples is None or not any(case.is_complex for case in surveyor.found.valid):
         surveyor.add_complex()
@@ -134,6 +135,16 @@ class _Surveyor:
             self.found.gaps.append(f"no sample fits {setting.label}")
         elif refused and knob.kind == "dtype" and _is_expected(knob, setting):
             self.found.gaps.append(f"it refuses {setting.label}")
+
+    def add_axes(self) -> None:
+        """Repeat the typical call with its axis elsewhere: first, and where the default has it."""
+        op = self.subject.op
+        for axis in dict.fromkeys([op.axis, 0, -1]) if op.axis is not None else ():
+            for case in sorted(self.found.working, key=lambda case: case.tier):
+                with contextlib.suppress(np.exceptions.AxisError):  # it has too few dimensions
+                    if (moved := keywords.along(op, case, axis)) is not case:
+                        self.admit(moved.at(Tier.CHOICE), (), vouched=True)
+                    break
 
     def add_complex(self) -> None:
         """Repeat the central calls with complex data, where that may have a gradient.
@@ -256,6 +267,7 @@ class _Surveyor:
         author `vouched` for. A crash is left for the checks to report.
         """
         subject, by_rules = self.subject, True
+        case = keywords.seeded(subject.op, case)
         watch.begin(case, surveying=True)
         try:
             if subject.primitive:

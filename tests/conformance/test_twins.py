@@ -236,6 +236,53 @@ ON_NUMPY = {
     ),
 }
 
+DROP = "x * (rng.random(x.shape) < 0.5)"
+REPLAY = "grad={'x': 'probe(grad, rng=rng)'}, random=True, **REAL"
+SUMS = "kernel=lambda x: np.cumsum(x, -1), **ROWS"
+BACK = "flip(probe(flip(grad, axis=-1), axis=-1), axis=-1)"
+
+WITH_KEYWORDS = {
+    "a draw from the global generator": (
+        "rules",
+        f"probe(kernel=lambda x, rng: x * («np.random¦rng».random(x.shape) < 0.5), {REPLAY})",
+    ),
+    "a generator with a seed of its own": (
+        "random",
+        "probe(kernel=lambda x, rng: x * («np.random.default_rng(0)¦rng».random(x.shape) < 0.5), "
+        f"{REPLAY})",
+    ),
+    "a gradient with another draw": (
+        "grad",
+        f"probe(kernel=lambda x, rng: {DROP}, random=True, **REAL, "
+        "grad={'x': 'probe(grad, rng=«1¦rng»)'})",
+    ),
+    "a write beside a seed": (
+        "inputs",
+        "probe(kernel=lambda x, rng: np.multiply(x, rng.random(x.shape) < 0.5«, out=x¦») * 1, "
+        f"{REPLAY})",
+    ),
+    "a wrong chance, in samples that bring a generator": (
+        "reference",
+        "probe(kernel=lambda x, rng: x * (rng.random(x.shape) < «0.4¦0.5»), "
+        f"reference=lambda x, rng: {DROP}, {REPLAY}, "
+        "samples=lambda rng: [((rng.normal(size=50),), {'rng': rng})])",
+    ),
+    "a kernel that takes a moved axis for contiguous": (
+        "rules",
+        "probe(kernel=lambda x: x.ravel('«K¦C»').reshape(x.shape).cumsum(-1), axis=-1, **ROWS)",
+    ),
+    "a gradient along the wrong axis": (
+        "grad",
+        f"probe({SUMS}, axis=0, grad={{'x': '«{BACK.replace('-1', '0')}¦{BACK}»'}})",
+    ),
+    "a wrong total, in samples that use the default axis": (
+        "reference",
+        "probe(kernel=lambda x: x[..., «1¦»:].sum(-1), reference=lambda x: x.sum(-1), axis=1, "
+        "samples=lambda rng: [((rng.normal(size=(2, 3, 4)),), {})], **TOTAL)",
+    ),
+}
+ON_NUMPY |= WITH_KEYWORDS
+
 RELU = "kernel=dict(numpy=lambda x: np.maximum(x, 0), default=lambda x, xp: {}), **REAL"
 ON_FRAMEWORKS = {
     "a dropped NaN": ("extremes", f"probe({RELU.format('xp.where(«x > 0, x, 0¦x <= 0, 0, x»)')})"),
@@ -258,7 +305,9 @@ ON_FRAMEWORKS = {
         "probe(kernel=lambda x, xp: x * (2«+ ('bfloat' in str(x.dtype))¦»), **REAL)",
     ),
 }
-ON_DASK = "probe(kernel=dict(numpy=np.copy, dask=lambda x: x.map_blocks(«np.nan_to_num¦np.copy»)), **REAL)"
+ON_DASK = """
+probe(kernel=dict(numpy=np.copy, dask=lambda x: x.map_blocks(«np.nan_to_num¦np.copy»)), **REAL)
+"""
 
 
 def twins(text):
@@ -287,6 +336,33 @@ def test_a_bug_on_a_framework_fails_and_its_twin_passes(examine, check, spec):
     wrong, right = (examine(each, check.split(".")[0], check) for each in twins(HELPERS + spec))
     assert check in wrong.failed
     assert check in right.passed, (right.failed, right.skipped)
+
+
+BOTH = """
+probe("x w", kernel=lambda x, w, rng: (x * w * rng.random(x.shape, x.dtype)), random=True, axis=0,
+      shape="(..., n), (n) -> (..., n)", dtypes=("float32", "float64"), variants=["out", "inplace"],
+      grad={"x": "probe(grad, w, rng=rng, axis=-1)",
+            "w": "grad * probe(x, ones_like(w), rng=rng, axis=-1)"})
+"""
+
+
+@pytest.mark.parametrize("backend", ["torch", "jax", "dask"])
+def test_a_random_operator_with_an_axis_passes(examine, backend):
+    verdicts = examine(HELPERS + BOTH, backend)
+    assert not verdicts.failed
+    assert {"random", "variants", "grad2", "compiled", f"{backend}.values"} <= verdicts.passed
+
+
+def test_a_random_raw_operator_with_no_input_is_held_to_its_reference(examine):
+    spec = """
+decl_opr("Draw", inputs=[], random=True, kernel=lambda rng: rng.random(3), shape=lambda: (3,),
+         out_dtype="float64")
+decl_raw_opr("probe", inputs=[], random=True, body=["output = «2 * ¦»draw(rng=rng)"],
+             reference=lambda rng: rng.random(3))
+"""
+    wrong, right = map(examine, twins(spec))
+    assert set(wrong.failed) == {"reference"}
+    assert not right.failed and {"rules", "random", "reference"} <= right.passed
 
 
 SCAN = """
