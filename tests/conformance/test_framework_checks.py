@@ -79,7 +79,8 @@ decl_opr("Probe", inputs=["x", "w"], kernel=lambda x, w: np.round(x) * w, dtypes
 @pytest.mark.parametrize("backend", ["torch", "jax", "dask"])
 def test_an_opaque_kernel_with_a_surrogate_gradient_passes_every_transform(examine, backend):
     verdicts = examine(OPAQUE, backend, only=backend)
-    assert (verdicts.failed, set(verdicts.skipped) - {"jax.without_x64"}) == ({}, set())
+    needs_narrow_floats = {"jax.without_x64", f"{backend}.bfloat16"}
+    assert (verdicts.failed, set(verdicts.skipped) - needs_narrow_floats) == ({}, set())
 
 
 def test_a_kernel_with_no_shape_is_skipped_where_one_is_needed(examine):
