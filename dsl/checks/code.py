@@ -14,6 +14,7 @@ from inspect import Parameter, Signature
 from itertools import chain
 from typing import Literal
 
+from ..calls import dotted
 from ..diagnostics import Problem, suggest
 from ..model import Code, Operator
 from .arguments import Given, Refused
@@ -207,7 +208,7 @@ class Scope:
         for node in nodes:
             if not isinstance(node, ast.Name) or node.id not in outer:
                 continue
-            name = _dotted(parents.get(node, node))
+            name = dotted(parents.get(node, node))
             if node.id in self._submodules:
                 if name in self.operators:
                     yield name
@@ -251,18 +252,8 @@ class Scope:
 def calls(snippet: Snippet, names: Collection[str]) -> Iterator[tuple[ast.Call, str]]:
     """The calls of the functions `names`."""
     for node in snippet.parsed.nodes if names else ():
-        if isinstance(node, ast.Call) and (name := _dotted(node.func)) in names:
+        if isinstance(node, ast.Call) and (name := dotted(node.func)) in names:
             yield node, name
-
-
-def _dotted(node: ast.AST) -> str:
-    """The text of `name` or `name.attribute`, and "" for anything else."""
-    match node:
-        case ast.Name(id=name):
-            return name
-        case ast.Attribute(value=ast.Name(id=name), attr=attribute):
-            return f"{name}.{attribute}"
-    return ""
 
 
 def _signature(op: Operator, function: str) -> Signature:

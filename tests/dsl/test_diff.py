@@ -1,5 +1,7 @@
 """Each change to a spec is told apart as breaking or compatible."""
 
+import functools
+
 import pytest
 
 from opdsl.dsl.diff import compare
@@ -126,3 +128,109 @@ def test_losing_a_kind_of_derivative_is_breaking(registry_of, without, added, ab
     poor, rich = (loads(dumps(registry_of(spec.format(each)))) for each in (without, added))
     found = [(c.breaking, c.message) for c in (*compare(poor, rich), *compare(rich, poor))]
     assert found == ([(False, f"{ability} added"), (True, f"{ability} removed")] if ability else [])
+
+
+KEYWORDS = """
+decl_opr("A", inputs=["x"], returns=["y", "z"], kernel=lambda x, **more: 0, dtypes="float32",
+         shape="(..., n) -> (..., n), (...)", grad={{"x": "grad_y"}}, {})
+"""
+CALLABLE = "params=[Field('f', {})]"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "breaking", "message"),
+    [
+        ("", "random=True", True, "now random"),
+        ("random=True", "", True, "no longer random"),
+        ("", "axis=-1", False, "optional field 'axis' added"),
+        ("axis=-1", "", True, "field 'axis' removed"),
+        ("axis=-1", "axis=0", True, "default of field 'axis' changed from -1 to 0"),
+        ("", "surrogate=True", True, "the gradient for 'x' is now a surrogate"),
+        ("surrogate=['x']", "", True, "the gradient for 'x' is now the derivative"),
+        ("tolerance=1e-6", "tolerance=1e-3", False, "tolerance changed from 1e-06 to 0.001"),
+        ("", "output_differentiability=[True, False]", True, "gradient of output 'z' removed"),
+        (CALLABLE.format("object"), CALLABLE.format("Callable"), True, "narrowed"),
+        (CALLABLE.format("Callable"), CALLABLE.format("Callable | str"), False, "widened"),
+    ],
+)
+def test_each_keyword_is_compared(registry_of, old, new, breaking, message):
+    spec = "from collections.abc import Callable" + KEYWORDS
+    (change,) = compare(*(loads(dumps(registry_of(spec.format(each)))) for each in (old, new)))
+    assert change.breaking == breaking and message in change.message
+
+
+LAYERED = """
+both = ("float32", "float64")
+plain = dict(inputs=["x"], kernel=lambda x, **more: x, shape="elementwise")
+decl_opr("_core", dtypes=both, params=[Field("k", int, 1, min=0), Field("m", int, 2)],
+         grad={"x": "_slope(grad)"}, **plain)
+decl_opr("_slope", dtypes=(*both,), **plain)
+decl_opr("_single", dtypes="float32", **plain)
+decl_opr("_double", dtypes="float64", **plain)
+decl_raw_opr("_middle", inputs=["v"], body="output = _core(v)")
+decl_raw_opr("smooth", inputs=["x", "w"], params=[Field("k", int, 1)], body=BODY)
+"""
+LOSE_FLOAT32 = ("dtypes=both", "dtypes='float64'")
+LOST = "dtypes of input {!r} narrowed: it no longer takes float32"
+
+
+@pytest.fixture
+def layered(load_specs):
+    def messages(body, *replacement):
+        old = LAYERED.replace("BODY", repr(body))
+        new = functools.reduce(lambda text, pair: text.replace(*pair), replacement, old)
+        assert new != old
+        found = compare(loads(dumps(load_specs(old).registry)), load_specs(new).registry)
+        assert {change.operator for change in found} <= {"smooth"}
+        return [change.message for change in found if change.breaking]
+
+    return messages
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs"),
+    [
+        ("output = _core(x) + w", "x"),
+        ("output = _core(x=w)", "w"),
+        ("output = _middle(x)", "x"),
+        ("y = exp(x[..., 1:])\ny *= w\noutput = _core(y)", "xw"),
+        ("a, b = x, w\noutput = _core(b) + a", "w"),
+        ("output = _core(where(w > 0, x, 0))", "x"),
+        ("output = _core(reshape(x, w.shape))", "x"),
+        ("output = _core(astype(x, w.dtype))", "w"),
+        ("if k:\n    x = astype(x, 'float64')\noutput = _core(x)", "x"),
+        ("x = astype(x, 'float64')\noutput = _core(x)", ""),
+        ("output = _single(x) if x.dtype == 'float32' else _core(x)", ""),
+        ("real = 'float' in str(x.dtype)\noutput = _core(x) if real else x", "x"),
+        ("output = x + w", ""),
+    ],
+)
+def test_a_dtype_that_a_private_operator_loses_is_followed(layered, body, inputs):
+    assert layered(body, LOSE_FLOAT32) == [LOST.format(name) for name in inputs]
+
+
+def test_a_dtype_is_followed_to_another_operator(layered):
+    assert LOST.format("x") in layered("output = _core(x)", ("= _core(x)", "= _double(x)"))
+    assert layered("output = _core(x)", ("_core", "_renamed")) == []
+    only_float32 = "single = x.dtype == 'float32'; output = _single(x) if single else x"
+    assert layered("output = +x", ("'output = +x'", repr(only_float32))) == []
+
+
+@pytest.mark.parametrize(
+    ("replacement", "message"),
+    [
+        (('"_slope(grad)"', "None"), "gradient for 'x' removed"),
+        (("(*both,)", "'float64'"), "dtypes of the gradient for 'x' narrowed"),
+        (("min=0", "min=1"), "range of field 'k' narrowed"),
+        (("int, 2", "int, 3"), "default of field 'm' changed from 2 to 3"),
+        (("dtypes=both", "dtypes=both, out_dtype='float64'"), "output dtype changed"),
+    ],
+)
+def test_what_else_a_private_operator_loses_reaches_its_callers(layered, replacement, message):
+    found = layered("output = _core(x, k=k)", replacement)
+    assert any(each.startswith(f"through _core: {message}") for each in found), found
+
+
+def test_what_a_body_does_not_hand_on_is_no_change(layered):
+    body = "output = _core(x, k=5, m=2)"
+    assert layered(body, ("min=0", "min=1"), ("int, 2", "int, 3")) == []
