@@ -46,6 +46,8 @@ class Conversion(NamedTuple):
             return functools.partial(self._tuple, items, ... in arguments)
         if annotation is object:
             return lambda value: value
+        if origin is Callable:
+            return _callable
         scalar = _SCALARS.get(annotation or NoneType)
         return self.dtype if scalar is None else functools.partial(self._scalar, *scalar)
 
@@ -73,7 +75,16 @@ def _width(annotation: Any) -> int:
     if get_origin(annotation) in (Literal, tuple):
         return -1
     scalars = list(_SCALARS)
-    return scalars.index(annotation) if annotation in scalars else 8 + (annotation is object)
+    if annotation in scalars:
+        return scalars.index(annotation)
+    # `np.float32` is a dtype before it is a callable.
+    return len(scalars) + (get_origin(annotation) is Callable) + 2 * (annotation is object)
+
+
+def _callable(value: Any) -> Any:
+    if not callable(value):
+        raise Mismatch
+    return value
 
 
 def _choose(convert: Converter, choice: Any, value: Any) -> Any:

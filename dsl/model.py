@@ -57,6 +57,7 @@ class Type:
         "complex",
         "str",
         "dtype",
+        "callable",
         "object",
         "literal",
         "sequence",

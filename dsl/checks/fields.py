@@ -32,7 +32,7 @@ _PLAIN: dict[Any, Type] = {
 }
 _HINTS = {type.kind: hint for hint, type in _PLAIN.items() if hint not in (None, Any)}
 _TYPES = (
-    "use int, float, complex, bool, str, np.dtype, Literal[...], tuple[...] or object, "
+    "use int, float, complex, bool, str, np.dtype, Literal[...], tuple[...], Callable or object, "
     "or a union of these and None"
 )
 
@@ -86,6 +86,8 @@ def _read_type(given: Given) -> Type:
         return Type("sequence", (_read_type(given.part(items[0])),))
     elif origin is tuple and items:
         return Type("tuple", tuple(_read_type(given.part(item)) for item in items))
+    elif origin is Callable:
+        return Type("callable")
     elif hint is not None and not isinstance(origin, type):
         help = "write the type itself, without quotes" if isinstance(hint, str) else _TYPES
     elif origin in _PLAIN:
@@ -120,6 +122,9 @@ def _read_default(
         help = "change the default or the type"
         if given.value is None:
             help = "add '| None' to the type, or give no default to make the field required"
+        elif callable(given.value) and "callable" in _kinds(type):
+            message = f"the default of {name!r} is a function, and only a constant can be stored"
+            help = "declare 'Callable | None' with the default None, and let the kernel choose"
         given.report(Problem.BAD_DEFAULT, message, help)
         return None
     if broken := outside_range(value, low, high):
@@ -151,6 +156,7 @@ def _hint(type: Type) -> Any:
         "sequence": lambda: GenericAlias(tuple, (*items, ...)),
         "tuple": lambda: GenericAlias(tuple, items),
         "dtype": lambda: _DType,
+        "callable": lambda: Callable[..., Any],
     }
     return generic[type.kind]() if type.kind in generic else _HINTS[type.kind]
 

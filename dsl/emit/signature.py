@@ -115,6 +115,8 @@ def annotation(type: Type, spell: Spell = str, *, dtype: str = "DTypeLike") -> s
             return "None"
         case "dtype":
             return spell(dtype)
+        case "callable":
+            return f"{spell('Callable')}[..., {spell('Any')}]"
         case "literal":
             return f"{spell('Literal')}[{', '.join(literal(c, spell) for c in type.choices)}]"
         case "sequence":

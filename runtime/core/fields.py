@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+from collections.abc import Callable
 from numbers import Number
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -72,7 +73,9 @@ class Field:
 
 
 def _names_object(annotation: Any) -> bool:
-    return annotation is object or any(map(_names_object, get_args(annotation)))
+    if annotation is object or get_origin(annotation) is Callable:
+        return True
+    return any(map(_names_object, get_args(annotation)))
 
 
 def is_constant(value: Any) -> bool:
@@ -157,5 +160,7 @@ def _describe(annotation: Any) -> str:
         return " or ".join(map(_describe, arguments))
     if origin is tuple:
         return f"tuple[{', '.join(map(_describe, arguments))}]"
+    if origin is Callable:
+        return "a callable"
     names = {...: "...", None: "None", NoneType: "None"}
     return names.get(annotation) or str(annotation.__name__)
