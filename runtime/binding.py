@@ -8,6 +8,7 @@ from numpy import dtype
 from numpy.typing import DTypeLike
 
 from .core import operator
+from .core.annotations import ArrayT, NDArray, Operand, Operands
 from .core.axes import Axis
 from .core.backends import is_array
 from .core.builtins import builtin
@@ -17,7 +18,7 @@ from .core.formulas import Formula
 from .core.native import NativeLibrary
 from .core.shapes import Signature
 
-# The kind of a result follows from the arguments: NumPy, Tensor, Var or a framework's array.
+# What packages of format 1 have in place of `Operand` and `ArrayT`.
 Array: TypeAlias = Any
 # A seed, a generator of NumPy or PyTorch, a key of JAX, or None.
 Rng: TypeAlias = Any
@@ -25,11 +26,15 @@ Rng: TypeAlias = Any
 __all__ = [
     "NativeLibrary",
     "Array",
+    "ArrayT",
     "Axis",
     "Composite",
     "DTypeLike",
     "Field",
     "Formula",
+    "NDArray",
+    "Operand",
+    "Operands",
     "Operator",
     "Rng",
     "Signature",

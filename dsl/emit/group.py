@@ -27,6 +27,14 @@ from .source import (
     string,
     tuple_of,
 )
+from .typed import Types
+
+# The runtime returns `Any`.
+_UNCHECKED = "no-any-return"
+# A body uses its inputs as arrays, and their type has lists and scalars too.
+_UNCHECKED_IN_BODIES = (
+    "arg-type,assignment,attr-defined,index,operator,return-value,type-var,union-attr,var-annotated"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +46,7 @@ class Layout:
 
     homes: Mapping[str, str]
     carried: Mapping[str, str]
+    types: Types
     native: tuple[str, str] | None = None
 
 
@@ -55,7 +64,9 @@ def group_module(group: Group, registry: Registry, layout: Layout) -> str:
     if layout.native and any(any(native_functions(op)) for op in ops):
         target = f"{scope.spell('_library')} = {scope.spell('NativeLibrary')}"
         definitions.insert(0, lay_out(call(target, ["__file__", *map(string, layout.native)])))
-    return module(group.title, repr(group.file), scope.imports(), definitions)
+    has_bodies = any(op.body and layout.types.arrays(op) for op in ops)
+    unchecked = [_UNCHECKED, *[_UNCHECKED_IN_BODIES] * has_bodies]
+    return module(group.title, repr(group.file), scope.imports(), definitions, unchecked)
 
 
 def _declared_names(op: Operator) -> Iterator[str]:
@@ -114,9 +125,10 @@ class _Definitions:
             yield self.function(name, inplace=name != op.name)
 
     def named_tuple(self, name: str) -> str:
-        lines = [f"class {name}({self.spell('NamedTuple')}):"]
+        array = self.spell("ArrayT")
+        lines = [f"class {name}({self.spell('NamedTuple')}, {self.spell('Generic')}[{array}]):"]
         lines += [docstring(f"What ``{self.op.name}`` returns.", INDENT), ""]
-        lines += [f"{INDENT}{each.name}: {self.spell('Array')}" for each in self.op.outputs]
+        lines += [f"{INDENT}{each.name}: {array}" for each in self.op.outputs]
         return "\n".join(lines)
 
     def formula(self, name: str, formula: Formula, code: Code) -> str:
@@ -127,11 +139,11 @@ class _Definitions:
 
     def function(self, name: str, *, inplace: bool) -> str:
         op, spell = self.op, self.spell
-        parameters = signature.parameters(op, self.registry, inplace=inplace, spell=spell)
+        parameters = self.layout.types.parameters(op, inplace=inplace, spell=spell)
         head = Brackets(f"def {short_name(name)}(", signature.parameter_list(parameters), ")")
         lines = [
             f"@{self.binding}.{'wraps' if op.raw else 'binds'}",
-            lay_out(head, end=f" -> {signature.return_annotation(op, spell)}:"),
+            lay_out(head, end=f" -> {self.layout.types.result(op, spell)}:"),
         ]
         if text := document.docstring(op, self.registry, inplace=inplace).strip():
             lines.append(docstring(text, INDENT))

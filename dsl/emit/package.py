@@ -34,6 +34,7 @@ from .source import (
 )
 from .standalone import COPY, EXPORTS, carried_opdsl, exports_module
 from .structs import params_module
+from .typed import Types
 
 # Raised when generated code needs something new of the runtime; see `runtime/package.py`.
 FORMAT_VERSION = 2
@@ -69,6 +70,7 @@ def package_files(
     layout = Layout(
         homes={function: name for name, names in functions.items() for function in names},
         carried=_carried_paths(registry, specs),
+        types=Types(registry),
         native=(native.name, native.digest) if native else None,
     )
     copies = {file: path.removeprefix(f"{specs}/") for file, path in layout.carried.items()}

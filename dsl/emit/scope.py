@@ -17,16 +17,17 @@ from .source import import_from
 _IMPORTS: tuple[dict[str, tuple[str, ...]], ...] = (
     {
         "": ("builtins",),
-        "collections.abc": ("Sequence",),
+        "collections.abc": ("Callable", "Sequence"),
         "math": ("inf", "nan"),
         "types": ("SimpleNamespace",),
-        "typing": ("TYPE_CHECKING", "Any", "Final", "Literal", "NamedTuple", "TypeAlias")
-        + ("TypedDict", "Unpack"),
+        "typing": ("TYPE_CHECKING", "Any", "Final", "Generic", "Literal", "NamedTuple")
+        + ("TypeAlias", "TypedDict", "Unpack"),
     },
     {
         "opdsl.dsl.carried": ("CarriedSpec",),
-        "opdsl.runtime.binding": ("Array", "Axis", "Composite", "DTypeLike", "Field", "Formula")
-        + ("NativeLibrary", "Operator", "Rng", "Signature", "dtype")
+        "opdsl.runtime.binding": ("ArrayT", "Axis", "Composite", "DTypeLike", "Field", "Formula")
+        + ("NativeLibrary", "NDArray", "Operand", "Operands", "Operator", "Rng", "Signature")
+        + ("dtype",)
         + ("infix_floor_divide", "infix_matmul", "infix_pow", "infix_remainder"),
         "opdsl.runtime.dialect": ("Choice", "Combination", "Config", "Declaration", "Graph")
         + ("Options", "SharedScalar", "Struct"),

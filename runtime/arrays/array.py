@@ -217,7 +217,12 @@ class Array:
     __le__ = _forward("less_equal")
     __gt__ = _forward("greater")
     __ge__ = _forward("greater_equal")
-    __eq__ = _comparison("equal")
+    if TYPE_CHECKING:  # which tells a type checker the kind of an operator's result
+
+        def __eq__(self, other: object) -> Self: ...  # type: ignore[override]
+
+    else:
+        __eq__ = _comparison("equal")
     __ne__ = _comparison("not_equal")
     __hash__ = object.__hash__
 

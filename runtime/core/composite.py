@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from .fields import Field
 from .operator import Declared
 from .randomness import stream_for
 
-_Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # In a body, `+` and `*` would join and repeat a list, and multiply matrices as such.
 _MISLEADING = frozenset({list, np.matrix})
@@ -42,13 +41,13 @@ class Composite(Declared):
         self.arrays = arrays
         self.function: Callable[..., Any]
 
-    def wraps(self, body: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    def wraps(self, body: _Function) -> _Function:
         state.generated_modules.add(body.__module__)
         names = body.__code__.co_varnames[: body.__code__.co_argcount]
         run = self._with_stream(body) if self.random else body
 
         @functools.wraps(body)
-        def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
+        def function(*args: Any, **kwargs: Any) -> Any:
             if foreign.dynamo_is_tracing():
                 return foreign.hooks.call_in_dynamo(self, "replay", (args, kwargs))
             self.warn_if_deprecated()
@@ -72,12 +71,12 @@ class Composite(Declared):
         assert isinstance(function, FunctionType)
         function.__code__ = function.__code__.replace(co_name=self.name)
         self.function = function
-        return function
+        return cast(_Function, function)
 
-    def _with_stream(self, body: Callable[..., _Result]) -> Callable[..., _Result]:
+    def _with_stream(self, body: Callable[..., Any]) -> Callable[..., Any]:
         """The random operators in the body draw from `rng`, whether or not it passes that on."""
 
-        def run(*args: Any, rng: Any = None, **kwargs: Any) -> _Result:
+        def run(*args: Any, rng: Any = None, **kwargs: Any) -> Any:
             stream = stream_for(self.name, rng)
             with state.changed(stream=stream):
                 return body(*args, **kwargs, rng=stream)
