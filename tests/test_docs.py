@@ -4,6 +4,7 @@ A block of the manual may use what `opdsl_imports` in conf.py names, and what bl
 define. One of the README has only itself.
 """
 
+import contextlib
 import doctest
 import html
 import itertools
@@ -12,11 +13,13 @@ import runpy
 import subprocess
 import sys
 import textwrap
+import unittest
 from pathlib import Path
 
 import pytest
 
 from opdsl import runtime as rt
+from opdsl.conformance import checks, find_check
 from opdsl.dsl.registry_json import builtin_registry
 from opdsl.dsl.site.examples import complete
 
@@ -69,6 +72,17 @@ def test_each_example_runs_in_a_fresh_namespace(page, build_package, tmp_path, m
         exec("\n".join([*example.imports, example.setup]), scope)
         test = doctest.DocTestParser().get_doctest(block, scope, page.name, str(page), 0)
         assert runner.run(test).failed == 0, f"it was copied as:\n{example.script}"
+
+
+def test_the_tutorial_passes_opdsl_test_but_not_with_its_obvious_formula(tmp_path):
+    spec = specs_in(ROOT / "docs" / "tutorial.rst")["shrinkage.py"]
+    (tmp_path / "right.py").write_text(spec)
+    (tmp_path / "obvious.py").write_text(spec.replace("where(result > 0, result, 1)", "result"))
+    for check in checks(tmp_path / "right.py", backends=["numpy"]):
+        with contextlib.suppress(unittest.SkipTest):
+            check()
+    with pytest.raises(AssertionError, match="(?i)nan"):
+        find_check("row_norm-kinks", tmp_path / "obvious.py")()
 
 
 @pytest.fixture(scope="module")
