@@ -62,14 +62,15 @@ typedef struct {
 
 /* The operands are the inputs, the outputs, and then an int64 scalar for each bounded size, which
    counts among `outputs`. The first `named_sizes` sizes come from the inputs. `derive` computes the
-   others: the numbers in the signature, and the outputs' arithmetic and bounds. */
+   others: the numbers in the signature, and the outputs' arithmetic and bounds. It also checks the
+   fields, and returns null or a message. */
 typedef struct {
     const char *key;  /* by which Python finds it */
     const char *name; /* for messages */
     int inputs, outputs;
     const od_operand *operands;
     int named_sizes, sizes;
-    void (*derive)(int64_t *sizes, const od_field *fields); /* null if there is none to derive */
+    const char *(*derive)(int64_t *sizes, const od_field *fields); /* null if it has no work */
     const char *fields; /* a letter for each: i, r, f or t, as in od_field */
     int variant_count;
     const od_variant *variants;
@@ -96,11 +97,9 @@ void od_torch(const od_operator *op, uint64_t *stack);
         od_torch(&op, stack);                                                  \
     }
 
-/* Python's `//`, `%` and `**`, for `derive`. Where Python would raise, they give a negative size,
-   which is refused. */
-int64_t od_floor_divide(int64_t a, int64_t b);
-int64_t od_remainder(int64_t a, int64_t b);
-int64_t od_power(int64_t a, int64_t b);
+/* Python's arithmetic, for `derive`. Each sets `error` where the result is no int64. */
+typedef int64_t od_arithmetic(int64_t a, int64_t b, const char **error);
+od_arithmetic od_add, od_subtract, od_multiply, od_floor_divide, od_remainder, od_power;
 
 /* A copy of a C++ exception's text, which lasts until this thread's next call. */
 const char *od_keep(const char *message);

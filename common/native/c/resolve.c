@@ -63,7 +63,8 @@ const char *od_resolve(od_call *call, int typed) {
         const char *error = measure(call, &call->arrays[k], &op->operands[k]);
         if (error) return error;
     }
-    if (op->derive) op->derive(call->sizes, call->fields);
+    const char *refusal = op->derive ? op->derive(call->sizes, call->fields) : NULL;
+    if (refusal) return refusal;
     for (int i = op->named_sizes; i < op->sizes; i++)
         if (call->sizes[i] < 0) return "a result would have a negative size";
     for (int k = 0; k < op->inputs; k++) {
@@ -85,22 +86,41 @@ int od_output_shape(const od_call *call, int operand, int64_t *shape) {
     return call->rank + output->rank;
 }
 
-/* So far below zero that further arithmetic is unlikely to bring it back. */
-enum { INVALID = INT32_MIN };
-
-int64_t od_floor_divide(int64_t a, int64_t b) {
-    return b ? a / b - (a % b && (a < 0) != (b < 0)) : INVALID;
+static int64_t refuse(const char **error) {
+    *error = "the size of a result is undefined, or does not fit 64 bits";
+    return 0;
 }
 
-int64_t od_remainder(int64_t a, int64_t b) { return b ? a - b * od_floor_divide(a, b) : INVALID; }
+int64_t od_add(int64_t a, int64_t b, const char **error) {
+    return __builtin_add_overflow(a, b, &a) ? refuse(error) : a;
+}
 
-int64_t od_power(int64_t a, int64_t b) {
+int64_t od_subtract(int64_t a, int64_t b, const char **error) {
+    return __builtin_sub_overflow(a, b, &a) ? refuse(error) : a;
+}
+
+int64_t od_multiply(int64_t a, int64_t b, const char **error) {
+    return __builtin_mul_overflow(a, b, &a) ? refuse(error) : a;
+}
+
+int64_t od_floor_divide(int64_t a, int64_t b, const char **error) {
+    if (b == -1) return od_subtract(0, a, error); /* C's division can trap */
+    return b ? a / b - (a % b && (a < 0) != (b < 0)) : refuse(error);
+}
+
+int64_t od_remainder(int64_t a, int64_t b, const char **error) {
+    if (!b) return refuse(error);
+    const int64_t rest = b == -1 ? 0 : a % b;
+    return rest && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+int64_t od_power(int64_t a, int64_t b, const char **error) {
     int64_t result = 1;
     for (; b > 0; b /= 2) {
-        if (b % 2 && __builtin_mul_overflow(result, a, &result)) return INVALID;
-        if (b > 1 && __builtin_mul_overflow(a, a, &a)) return INVALID;
+        if (b % 2) result = od_multiply(result, a, error);
+        if (b > 1) a = od_multiply(a, a, error);
     }
-    return b ? INVALID : result;
+    return b ? refuse(error) : result;
 }
 
 const char *od_keep(const char *message) {

@@ -396,3 +396,52 @@ with jax.set_mesh(jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explici
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+GUARDED = {
+    "spec.py": """
+from typing import Literal
+decl_opr("Ones", inputs=["x"], kernel=Native("ones", "ones.c"), dtypes="float32",
+         shape="() -> ((k * k) % 3 + n)",
+         params=[Field("n", int, 1, min=1), Field("k", int, 0), Field("v", float, 1.0, max=2.5),
+                 Field("mode", Literal['a"', "b"], "b")])
+""",
+    "ones.c": """
+#include <stdint.h>
+const char *ones(float x, int64_t n, int64_t k, double v, const char *mode, float *y) {
+    for (int64_t i = 0; i < (k % 3 != 0) + n; i++) y[i] = x * v + (*mode == 'a');
+    return 0;
+}
+""",
+}
+
+
+@pytest.fixture(scope="module")
+def guarded(build_package):
+    package = build_package(GUARDED)
+    rt.register_with_torch(package)
+    return package
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"n": 0}, "n must be at least 1"),
+        ({"v": 2.6}, "v must be at most 2.5"),
+        ({"v": float("nan")}, "v must be at most 2.5"),
+        ({"mode": "c"}, "mode must be one of"),
+    ],
+)
+def test_fields_are_checked_with_no_python_before_the_kernel(guarded, fields, message):
+    ones = getattr(torch.ops, guarded.__name__).ones
+    with torch.inference_mode():
+        assert ones(torch.ones(()), n=2, v=2.5, mode='a"').tolist() == [3.5, 3.5]
+        with pytest.raises(RuntimeError, match=f"ones: {message}"):
+            ones(torch.ones(()), **fields)
+
+
+@pytest.mark.parametrize("array", [np.float32, torch.tensor])
+def test_a_size_that_overflows_on_its_way_is_refused(guarded, array):
+    assert guarded.ones(array(1.0), k=2**31).shape == (2,)
+    with pytest.raises(rt.OpError, match="ones: .* does not fit 64 bits"):
+        guarded.ones(array(1.0), k=2**32)
