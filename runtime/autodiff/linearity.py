@@ -100,32 +100,47 @@ def _seems_linear(node: Node, moved: Sequence[bool], zero: Collection[int]) -> b
         return [t and _sample(rng, t, i in zero, low, high) for i, t in enumerate(types)]
 
     tame, wide, first, second = draw(0.25, 1), draw(-8, 8), draw(-1, 1), draw(-1, 1)
+    large = 2.0 ** min(finfo(first[i].dtype).maxexp // 4 for i in positions)
 
-    def run(a: float, b: float = 0, others: Sequence[Any] = tame) -> Sequence[NDArray]:
+    def run(others: Sequence[Any], a: float, b: float = 0) -> Sequence[NDArray]:
         """The results where the moved operands are `a * first + b * second`."""
         arrays = list(others)
         for i in positions:
             arrays[i] = np.asarray(a * first[i] + b * second[i])
         return node.call.on(types).run(arrays)
 
-    # A term that is added may show only for other operands of another sign or size. Those may
-    # also lie outside the kernel's domain, which says nothing.
-    with np.errstate(all="ignore"), contextlib.suppress(OpError):
-        if any(y[np.isfinite(y)].any() for y in run(0, others=wide)):
-            return False
-    # Rounding does not disturb a power of two, however ill-conditioned the operator is. The
-    # factors show a kink, a bound or a threshold. A sum is rounded, but shows a median or the like.
-    large = 2.0 ** min(finfo(first[i].dtype).maxexp // 4 for i in positions)
+    def scales_and_adds(others: Sequence[Any]) -> bool:
+        # Rounding does not disturb a power of two, however ill-conditioned the operator is. The
+        # factors show a kink, a bound or a threshold. A sum is rounded, but shows a median.
+        runs = [run(others, *ab) for ab in [(1,), (-large,), (1 / large,), (0, 1), (1, 1)]]
+        return all(
+            _agree(y, grown / -large) and _agree(y / large, shrunk) and _agree(y + z, both, 1 / 16)
+            for y, grown, shrunk, z, both in zip(*runs, strict=True)
+        )
+
+    # A fault may show only for other operands of another sign or size, or for integers other than
+    # 0. Those may also lie outside the kernel's domain, which says nothing.
     with np.errstate(all="ignore"):
+        with contextlib.suppress(OpError):
+            if any(y[np.isfinite(y)].any() for y in run(wide, 0)):
+                return False
+        with contextlib.suppress(OpError):
+            if (ones := _with_integer_ones(tame)) and not scales_and_adds(ones):
+                return False
         try:
-            runs = zip(run(1), run(-large), run(1 / large), run(0, 1), run(1, 1), strict=True)
+            return scales_and_adds(tame)
         except OpError as error:
             problem = f"passes the gradient to {node.op.name}, which could not be tried ({error})"
             raise NotLinear(problem) from None
-        return all(
-            _agree(y, grown / -large) and _agree(y / large, shrunk) and _agree(y + z, both, 1 / 16)
-            for y, grown, shrunk, z, both in runs
-        )
+
+
+def _with_integer_ones(arrays: Sequence[Any]) -> list[Any] | None:
+    """None if there is no integer, or if an axis is too short for the index 1."""
+    integral = [x is not None and x.dtype.kind in "iu" for x in arrays]
+    sizes = [size for x in arrays if x is not None and is_inexact(x.dtype) for size in x.shape]
+    if not any(integral) or min(sizes, default=2) < 2:
+        return None
+    return [np.ones_like(x) if one else x for x, one in zip(arrays, integral, strict=True)]
 
 
 def _sample_type(type: ArrayType, elementwise: bool) -> ArrayType:

@@ -26,6 +26,7 @@ NOT_LINEAR = {
     "hidden": "opaque(grad)",
     "filled": "where(x > 0, grad, full_like(x, 1))",
     "penalised": "plus_hinge(grad, x)",
+    "switched": "bent_unless_zero(grad, astype(x > 0, 'int32'))",
     "thresholded": "dead_zone(grad)",
     "smoothed": "median_of_three(grad)",
     "branching": "grad if x[0] > 0 else -grad",
@@ -44,6 +45,8 @@ decl_opr("median_of_three", inputs=["x"], shape="(n) -> (n)", grad={{"x": "grad"
          kernel=lambda x: np.median([x, np.roll(x, 1), np.roll(x, -1)], axis=0))
 decl_opr("plus_hinge", inputs=["g", "x"], kernel=lambda g, x: g + np.maximum(-x, 0),
          shape="elementwise", grad={{"g": "grad", "x": "-grad * (x < 0)"}})
+decl_opr("bent_unless_zero", inputs=["g", "k"], shape="elementwise", out_dtype="g",
+         kernel=lambda g, k: np.where(k, np.tanh(g), g), grad={{"g": "grad"}})
 decl_opr("by_root", inputs=["g", "x"], kernel=lambda g, x: g * np.sqrt(x) / 4096,
          shape="elementwise", grad={{"g": "by_root(grad, x)"}})
 elementwise("rectified", lambda x: np.maximum(x, 0),
