@@ -243,7 +243,7 @@ def list_operators(specs: tuple[Path, ...]) -> None:
     """
     from .dsl.emit.document import summary
 
-    registry, _ = _registry_to_read(specs)
+    registry, *_ = _registry_to_read(specs)
     columns = shutil.get_terminal_size().columns if _is_terminal(sys.stdout) else None
     for group in registry.groups:
         ops = [op for name in group.operators if (op := registry.ops[name]).public]
@@ -277,12 +277,12 @@ def show(name: str, specs: tuple[Path, ...]) -> None:
     from .dsl.emit import document
     from .dsl.registry_json import builtin_registry
 
-    own = _registry_to_read(specs)
-    for registry, package in [own] if specs else [own, (builtin_registry(), BUILTIN_PACKAGE)]:
+    own, builtin = _registry_to_read(specs), (builtin_registry(), BUILTIN_PACKAGE, False)
+    for registry, package, standalone in [own] if specs else [own, builtin]:
         known = {op.declared_name: op for op in registry.ops.values()}
         known |= {each: op for op in registry.ops.values() for each in op.function_names}
         if name in known:
-            return click.echo(document.show(known[name], registry, package))
+            return click.echo(document.show(known[name], registry, package, standalone))
     hint = suggest(name, own[0].ops, "`opdsl list` names them all")
     raise click.ClickException(f"there is no operator {name!r}; {hint}")
 
@@ -332,14 +332,15 @@ def _load_or_exit(settings: Settings) -> tuple[Loaded, Registry]:
     return loaded, loaded.registry
 
 
-def _registry_to_read(specs: tuple[Path, ...]) -> tuple[Registry, str]:
+def _registry_to_read(specs: tuple[Path, ...]) -> tuple[Registry, str, bool]:
+    """Also its package's name, and whether that is standalone."""
     from .dsl.registry_json import builtin_registry
 
     try:
         settings = Settings.find(specs)
     except NoSpecsError:
-        return builtin_registry(), BUILTIN_PACKAGE
-    return _load_or_exit(settings)[1], settings.package
+        return builtin_registry(), BUILTIN_PACKAGE, False
+    return _load_or_exit(settings)[1], settings.package, settings.standalone
 
 
 def _registry_at(path: Path) -> Registry:

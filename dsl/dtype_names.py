@@ -30,3 +30,15 @@ def takes_complex(op: Operator) -> bool:
     accepts = {name: group.accepts for group in op.dtypes for name in group.inputs}
     names = [name for each in op.inputs for name in expanded(accepts.get(each.name, ["any"]))]
     return any(name.startswith("complex") for name in names)
+
+
+def needs_64_bits(op: Operator) -> bool:
+    """Whether some input takes a 64-bit dtype, but not the 32-bit one that JAX would make of it."""
+    narrowed = {
+        "float64": "float32",
+        "int64": "int32",
+        "uint64": "uint32",
+        "complex128": "complex64",
+    }
+    groups = (expanded(group.accepts) for group in op.dtypes)
+    return any(narrowed.get(name, name) not in names for names in groups for name in names)

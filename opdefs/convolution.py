@@ -110,6 +110,7 @@ backward = {
 decl_opr(
     "Conv2dInputGradient",
     pyname="_conv2d_input_gradient",
+    desc="The transposed convolution of ``dy`` with ``weight``, in the shape of ``like``.",
     inputs=["dy", "weight", "like"],
     kernel=_convolving.input_gradient,
     dtypes={"dy, weight": "real floating"},
@@ -124,6 +125,7 @@ decl_opr(
 decl_opr(
     "Conv2dWeightGradient",
     pyname="_conv2d_weight_gradient",
+    desc="Correlate ``x`` with ``dy`` and sum over the batch, in the shape of ``like``.",
     inputs=["dy", "x", "like"],
     kernel=_convolving.weight_gradient,
     dtypes={"dy, x": "real floating"},
@@ -203,6 +205,7 @@ decl_opr(
 
 decl_raw_opr(
     "_max_pool2d_backward",
+    desc="Give each element of ``dy`` to the first largest element of its window.",
     inputs=["dy", "x", "y", "positions"],
     body=[
         "seen = take(x, positions)",
@@ -251,6 +254,7 @@ decl_opr(
 decl_opr(
     "WindowPositions",
     pyname="_window_positions",
+    desc="The flat position in ``like`` of each element of each window, or -1 outside it.",
     inputs=["like"],
     params=pooling,
     kernel=window_positions,
@@ -267,6 +271,7 @@ decl_opr(
 decl_opr(
     "WindowSizes",
     pyname="_window_sizes",
+    desc="How many elements each window counts.",
     inputs=["like"],
     params=[*pooling, count_include_pad],
     kernel=window_sizes,

@@ -488,7 +488,7 @@ _gelu_tanh_slope_ = Composite("_gelu_tanh_slope", arrays=("x",))
 
 @_gelu_tanh_slope_.wraps
 def _gelu_tanh_slope(x: Operand[ArrayT]) -> ArrayT:
-    """The ``_gelu_tanh_slope`` operator.
+    """The derivative of ``gelu_tanh``.
 
     Inputs
     ------
@@ -501,7 +501,9 @@ def _gelu_tanh_slope(x: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``tanh``.
     """
     from ._comparison import clip
     from ._conversion import _widened

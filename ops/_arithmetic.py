@@ -91,7 +91,9 @@ def add(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -148,7 +150,9 @@ def add_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -235,7 +239,9 @@ def subtract(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -291,7 +297,9 @@ def subtract_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -380,7 +388,9 @@ def multiply(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -436,7 +446,9 @@ def multiply_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -526,7 +538,9 @@ def divide(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -582,7 +596,9 @@ def divide_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -677,7 +693,9 @@ def floor_divide(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -736,7 +754,9 @@ def floor_divide_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -829,7 +849,9 @@ def remainder(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -890,7 +912,9 @@ def remainder_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -992,7 +1016,9 @@ def pow(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1055,7 +1081,9 @@ def pow_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1170,7 +1198,9 @@ def negative(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1220,7 +1250,9 @@ def negative_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1291,7 +1323,9 @@ def positive(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1341,7 +1375,9 @@ def positive_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1415,7 +1451,9 @@ def abs(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1467,7 +1505,9 @@ def abs_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1541,7 +1581,9 @@ def sign(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1593,7 +1635,9 @@ def sign_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1621,7 +1665,9 @@ def _sign_backward(grad: Operand[Any], x: Any) -> Any:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``abs``.
     """
     from ._comparison import where
     from ._creation import zeros_like
@@ -1695,7 +1741,9 @@ def square(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1745,7 +1793,9 @@ def square_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1819,7 +1869,9 @@ def sqrt(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1871,7 +1923,9 @@ def sqrt_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1942,7 +1996,9 @@ def reciprocal(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1992,7 +2048,9 @@ def reciprocal_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -2086,7 +2144,9 @@ def hypot(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -2143,7 +2203,9 @@ def hypot_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -2352,7 +2414,9 @@ def conj(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -2402,7 +2466,9 @@ def conj_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -2429,7 +2495,9 @@ def _conj_if_complex(x: Any) -> Any:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``conj``.
     """
     from opdsl.runtime.core.backends import type_of
 

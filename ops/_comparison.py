@@ -74,7 +74,9 @@ def equal(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -146,7 +148,9 @@ def not_equal(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -219,7 +223,9 @@ def less(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -292,7 +298,9 @@ def less_equal(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -365,7 +373,9 @@ def greater(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -438,7 +448,9 @@ def greater_equal(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -539,7 +551,9 @@ def where(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -632,7 +646,9 @@ def maximum(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -691,7 +707,9 @@ def maximum_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -782,7 +800,9 @@ def minimum(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -841,7 +861,9 @@ def minimum_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------

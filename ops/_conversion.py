@@ -169,13 +169,7 @@ def asarray(
     Frameworks
     ----------
     Native
-        NumPy.
-    Bridged
-        PyTorch, through ``_from_python``: in eager calls only, since there is no
-        shape rule.
-    Unsupported
-        JAX and Dask, through ``_from_python``: with no shape rule, a call raises
-        ``ShapeError``.
+        NumPy, PyTorch, JAX and Dask.
 
     See also
     --------
@@ -238,13 +232,7 @@ def from_dlpack(x: Any, *, device: object = None, copy: bool | None = None) -> A
     Frameworks
     ----------
     Native
-        NumPy.
-    Bridged
-        PyTorch, through ``_from_capsule``: in eager calls only, since there is no
-        shape rule.
-    Unsupported
-        JAX and Dask, through ``_from_capsule``: with no shape rule, a call raises
-        ``ShapeError``.
+        NumPy, PyTorch, JAX and Dask.
 
     See also
     --------
@@ -391,12 +379,8 @@ def _from_python(
 
     Frameworks
     ----------
-    Native
-        NumPy.
-    Bridged
-        PyTorch: in eager calls only, since there is no shape rule.
-    Unsupported
-        JAX and Dask: with no shape rule, a call raises ``ShapeError``.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
     """
     return _from_python_.call(data, dtype, copy)
 
@@ -422,11 +406,7 @@ def _from_capsule(*, exporter: object, copy: bool | None = None) -> NDArray:
 
     Frameworks
     ----------
-    Native
-        NumPy.
-    Bridged
-        PyTorch: in eager calls only, since there is no shape rule.
-    Unsupported
-        JAX and Dask: with no shape rule, a call raises ``ShapeError``.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
     """
     return _from_capsule_.call(exporter, copy)

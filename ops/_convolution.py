@@ -223,7 +223,7 @@ def _conv2d_input_gradient(
     dilation: int | tuple[int, int] = 1,
     groups: int = 1,
 ) -> ArrayT:
-    """The ``Conv2dInputGradient`` operator.
+    """The transposed convolution of ``dy`` with ``weight``, in the shape of ``like``.
 
     Inputs
     ------
@@ -282,8 +282,8 @@ def _conv2d_input_gradient(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return _conv2d_input_gradient_.call(
         dy,
@@ -355,7 +355,7 @@ def _conv2d_weight_gradient(
     dilation: int | tuple[int, int] = 1,
     groups: int = 1,
 ) -> ArrayT:
-    """The ``Conv2dWeightGradient`` operator.
+    """Correlate ``x`` with ``dy`` and sum over the batch, in the shape of ``like``.
 
     Inputs
     ------
@@ -541,7 +541,7 @@ def _max_pool2d_backward(
     y: Any,
     positions: Operand[Any],
 ) -> Any:
-    """The ``_max_pool2d_backward`` operator.
+    """Give each element of ``dy`` to the first largest element of its window.
 
     Inputs
     ------
@@ -558,8 +558,8 @@ def _max_pool2d_backward(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_scatter_add``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_scatter_add``.
     """
     from ._extremes import argmax
     from ._floats import isnan
@@ -732,7 +732,7 @@ def _window_positions(
     dilation: int | tuple[int, int] = 1,
     ceil_mode: bool = False,
 ) -> ArrayT:
-    """The ``WindowPositions`` operator.
+    """The flat position in ``like`` of each element of each window, or -1 outside it.
 
     Inputs
     ------
@@ -820,7 +820,7 @@ def _window_sizes(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> ArrayT:
-    """The ``WindowSizes`` operator.
+    """How many elements each window counts.
 
     Inputs
     ------

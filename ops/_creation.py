@@ -77,8 +77,8 @@ def zeros(
 
     Frameworks
     ----------
-    Native
-        NumPy, PyTorch, JAX and Dask.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
 
     See also
     --------
@@ -209,8 +209,8 @@ def ones(
 
     Frameworks
     ----------
-    Native
-        NumPy, PyTorch, JAX and Dask.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
 
     See also
     --------
@@ -343,8 +343,8 @@ def empty(
 
     Frameworks
     ----------
-    Native
-        NumPy, PyTorch, JAX and Dask.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
 
     See also
     --------
@@ -481,8 +481,8 @@ def full(
 
     Frameworks
     ----------
-    Native
-        NumPy, PyTorch, JAX and Dask.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
 
     See also
     --------
@@ -629,8 +629,8 @@ def arange(
 
     Frameworks
     ----------
-    Native
-        NumPy, PyTorch, JAX and Dask.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
 
     See also
     --------
@@ -704,8 +704,8 @@ def linspace(
 
     Frameworks
     ----------
-    Native
-        NumPy, PyTorch, JAX and Dask.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
 
     See also
     --------
@@ -872,8 +872,8 @@ def eye(
 
     Frameworks
     ----------
-    Native
-        NumPy, PyTorch, JAX and Dask.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
 
     See also
     --------

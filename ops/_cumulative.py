@@ -424,7 +424,7 @@ def _cumulative_sum_backward(
     axis: int = -1,
     initial: bool = False,
 ) -> ArrayT:
-    """The ``_cumulative_sum_backward`` operator.
+    """The running sums of ``grad``, from the end.
 
     Inputs
     ------
@@ -467,7 +467,7 @@ def _cumulative_prod_backward(
     axis: int = -1,
     initial: bool = False,
 ) -> ArrayT:
-    """The ``_cumulative_prod_backward`` operator.
+    """The gradient of ``cumulative_prod``. It does not divide, so ``x`` may hold zeros.
 
     Inputs
     ------

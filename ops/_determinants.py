@@ -40,8 +40,8 @@ def _inverse_unless(x: Operand[Any], singular: Operand[Any]) -> Any:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_on_diagonal``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``linalg.solve``.
     """
     from ._conversion import astype
     from ._matrices import _on_diagonal
@@ -110,8 +110,8 @@ def _cofactors(x: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
     """
     return _cofactors_.call(x)
 
@@ -189,8 +189,8 @@ def _cofactor_slope(x: Operand[ArrayT], step: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
     """
     return _cofactor_slope_.call(x, step)
 
@@ -220,8 +220,8 @@ def _cofactor_curvature(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``linalg.det``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``linalg.svdvals``.
     """
     from . import linalg
     from ._linalg import matmul, matrix_transpose

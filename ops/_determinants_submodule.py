@@ -79,8 +79,8 @@ def det(x: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -188,8 +188,8 @@ def slogdet(x: Operand[ArrayT]) -> SlogdetResult[ArrayT]:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
 
     See also
     --------

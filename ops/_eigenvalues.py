@@ -103,8 +103,8 @@ def _eigh(x: Operand[ArrayT]) -> EighResult[ArrayT]:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
     """
     return EighResult(*_eigh_.call(x))
 
@@ -136,8 +136,8 @@ def _eigh_backward(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_on_diagonal``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_undiagonal``.
     """
     from ._linalg import matmul, vecdot
     from ._matrices import _on_diagonal, _undiagonal
@@ -170,7 +170,9 @@ def _recompose(values: Any, u: Operand[Any], vh: Operand[Any]) -> Any:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``conj``.
     """
     from ._arithmetic import conj
     from ._linalg import matmul
@@ -241,8 +243,8 @@ def _known_eigvalsh(x: Operand[ArrayT], values: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return _known_eigvalsh_.call(x, values)
 
@@ -267,8 +269,8 @@ def _eigvalsh_backward(dw: Any, x: Operand[Any]) -> Any:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_eigh``: the kernel runs on NumPy arrays.
+    Block by block
+        Dask. In a call that reaches ``_eigh``.
     """
     from ._matrix_steps import _dagger
 
@@ -359,8 +361,8 @@ def _eig(x: Operand[ArrayT]) -> EigResult[ArrayT]:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
     """
     return EigResult(*_eig_.call(x))
 
@@ -392,8 +394,8 @@ def _eig_backward(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_on_diagonal``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_undiagonal``.
     """
     from ._arithmetic import conj, real
     from ._linalg import matmul, vecdot
@@ -428,8 +430,8 @@ def _from_eigenbasis(x: Operand[Any], rows: Operand[Any]) -> Any:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``linalg.svdvals``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``linalg.svdvals``.
     """
     from . import linalg
     from ._linalg import matmul
@@ -461,8 +463,8 @@ def _eigvals_backward(dw: Operand[Any], x: Operand[Any]) -> Any:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_eig``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_undiagonal``.
     """
     from ._linalg import matrix_transpose
     from ._matrices import _undiagonal
@@ -534,8 +536,8 @@ def _known_eigvals(x: Operand[ArrayT], values: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return _known_eigvals_.call(x, values)
 
@@ -636,8 +638,8 @@ def _svd(x: Operand[ArrayT], *, full_matrices: bool = True) -> SvdResult[ArrayT]
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return SvdResult(*_svd_.call(x, full_matrices))
 
@@ -684,8 +686,8 @@ def _svd_backward(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_on_diagonal``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_resize``.
     """
     (full_matrices,) = _svd_backward_.convert(full_matrices)
     from ._creation import zeros_like
@@ -733,8 +735,8 @@ def _off_span(rest: Operand[Any], s: Operand[Any]) -> Any:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_resize``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_resize``.
     """
     from ._creation import ones_like
     from ._matrix_steps import _over_gap, _resize
@@ -807,7 +809,7 @@ def _known_svdvals(x: Operand[ArrayT], values: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return _known_svdvals_.call(x, values)

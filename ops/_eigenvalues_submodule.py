@@ -72,8 +72,8 @@ def eigh(x: Operand[ArrayT]) -> EighResult[ArrayT]:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_eigh``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_known_eigvalsh``.
 
     See also
     --------
@@ -158,8 +158,8 @@ def eigvalsh(x: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -217,8 +217,8 @@ def eig(x: Operand[ArrayT]) -> EigResult[ArrayT]:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_eig``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_known_eigvals``.
 
     See also
     --------
@@ -305,8 +305,8 @@ def eigvals(x: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -373,8 +373,8 @@ def svd(x: Operand[ArrayT], *, full_matrices: bool = True) -> SvdResult[ArrayT]:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_known_svdvals``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_known_svdvals``.
 
     See also
     --------
@@ -456,8 +456,8 @@ def svdvals(x: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
 
     See also
     --------

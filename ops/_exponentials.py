@@ -76,7 +76,9 @@ def exp(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -126,7 +128,9 @@ def exp_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -198,7 +202,9 @@ def expm1(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -248,7 +254,9 @@ def expm1_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -320,7 +328,9 @@ def log(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -370,7 +380,9 @@ def log_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -442,7 +454,9 @@ def log1p(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -492,7 +506,9 @@ def log1p_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -564,7 +580,9 @@ def log2(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -614,7 +632,9 @@ def log2_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -686,7 +706,9 @@ def log10(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -736,7 +758,9 @@ def log10_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -827,7 +851,9 @@ def logaddexp(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -885,7 +911,9 @@ def logaddexp_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -913,7 +941,9 @@ def _weight(a: Any, b: Any) -> Any:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``isinf``.
     """
     from ._activations import sigmoid
     from ._comparison import where

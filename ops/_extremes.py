@@ -335,7 +335,9 @@ def _share_among_ties(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``isnan``.
     """
     axis, keepdims = _share_among_ties_.convert(axis, keepdims)
     from ._comparison import where

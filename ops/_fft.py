@@ -1114,8 +1114,8 @@ def _copies(signal: Operand[ArrayT], *, axis: int) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return _copies_.call(signal, axis)
 
@@ -1177,10 +1177,8 @@ def fftfreq(
 
     Frameworks
     ----------
-    Native
-        NumPy.
-    Bridged
-        PyTorch, JAX and Dask: the kernel runs on NumPy arrays.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
 
     See also
     --------
@@ -1246,10 +1244,8 @@ def rfftfreq(
 
     Frameworks
     ----------
-    Native
-        NumPy.
-    Bridged
-        PyTorch, JAX and Dask: the kernel runs on NumPy arrays.
+    It takes no array, so it gives a NumPy array. A NumPy array may stand beside any
+    framework's arrays in a later call.
 
     See also
     --------

@@ -75,7 +75,9 @@ def floor(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -125,7 +127,9 @@ def floor_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -197,7 +201,9 @@ def ceil(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -247,7 +253,9 @@ def ceil_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -319,7 +327,9 @@ def trunc(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -369,7 +379,9 @@ def trunc_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -558,7 +570,9 @@ def isnan(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -621,7 +635,9 @@ def isinf(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -684,7 +700,9 @@ def isfinite(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -747,7 +765,9 @@ def signbit(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -843,7 +863,9 @@ def copysign(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -901,7 +923,9 @@ def copysign_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -991,7 +1015,9 @@ def nextafter(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1047,7 +1073,9 @@ def nextafter_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------

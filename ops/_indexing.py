@@ -319,8 +319,8 @@ def _scatter_add(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return _scatter_add_.call(values, positions, like)
 
@@ -348,8 +348,10 @@ def _getitem(x: Operand[Any], key: object) -> Any:
     ----------
     Native
         NumPy.
-    Bridged
-        PyTorch, JAX and Dask, through ``_gather``: the kernel runs on NumPy arrays.
+    Through the host
+        PyTorch and JAX. In a call that reaches ``_gather``.
+    In one task
+        Dask. In a call that reaches ``_gather``.
     """
     (key,) = _getitem_.convert(key)
     from opdsl.runtime.arrays.keys import split_key
@@ -386,12 +388,10 @@ def _setitem(x: Any, key: Any, value: Any) -> Any:
     ----------
     Native
         NumPy.
-    Bridged
-        PyTorch, through ``_from_python``: in eager calls only, since there is no
-        shape rule.
-    Unsupported
-        JAX and Dask, through ``_from_python``: with no shape rule, a call raises
-        ``ShapeError``.
+    Through the host
+        PyTorch and JAX. In a call that reaches ``_put``.
+    In one task
+        Dask. In a call that reaches ``_put``.
     """
     from ._conversion import asarray
 
@@ -468,8 +468,10 @@ def _slice(
     ----------
     Native
         NumPy.
-    Bridged
-        PyTorch, JAX and Dask: the kernel runs on NumPy arrays.
+    Through the host
+        PyTorch and JAX.
+    In one task
+        Dask.
     """
     return _slice_.call(x, key)
 
@@ -487,7 +489,11 @@ _unslice_ = Operator(
             tuple[tuple[int | Literal["...", "indices", "mask"] | tuple[int | None, int | None, int | None] | None, ...], ...],
         ),
     ),
-    kernels={"default": _spec.loader("_unslice", "kernel")},
+    kernels={
+        "numpy": _spec.loader("_unslice", "kernel.numpy"),
+        "torch": _spec.loader("_unslice", "kernel.torch"),
+        "jax": _spec.loader("_unslice", "kernel.jax"),
+    },
     shape=_spec.loader("_unslice", "shape"),
     dtypes={("like", "parts"): ("real floating", "complex floating")},
     out_dtype=(0,),
@@ -542,9 +548,9 @@ def _unslice(
     Frameworks
     ----------
     Native
-        NumPy.
-    Bridged
-        PyTorch, JAX and Dask: the kernel runs on NumPy arrays.
+        NumPy, PyTorch and JAX.
+    In one task
+        Dask.
     """
     return _unslice_.call(like, parts, keys)
 
@@ -618,8 +624,10 @@ def _gather(
     ----------
     Native
         NumPy.
-    Bridged
-        PyTorch, JAX and Dask: the kernel runs on NumPy arrays.
+    Through the host
+        PyTorch and JAX.
+    In one task
+        Dask.
     """
     return _gather_.call(x, arrays, key)
 
@@ -722,8 +730,10 @@ def _put(
     ----------
     Native
         NumPy.
-    Bridged
-        PyTorch, JAX and Dask: the kernel runs on NumPy arrays.
+    Through the host
+        PyTorch and JAX.
+    In one task
+        Dask.
     """
     return _put__.call(x, value, arrays, key)
 
@@ -787,7 +797,9 @@ def _put_(
     ----------
     Native
         NumPy.
-    Bridged
-        PyTorch, JAX and Dask: the kernel runs on NumPy arrays.
+    Through the host
+        PyTorch and JAX.
+    In one task
+        Dask.
     """
     return _put__.update(x, value, arrays, key)

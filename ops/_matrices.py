@@ -84,8 +84,8 @@ def _undiagonal(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return _undiagonal_.call(x, like, offset)
 
@@ -141,7 +141,7 @@ def _on_diagonal(x: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
     """
     return _on_diagonal_.call(x)

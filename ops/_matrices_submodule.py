@@ -91,8 +91,8 @@ def diagonal(x: Operand[ArrayT], *, offset: int = 0) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
 
     See also
     --------
@@ -142,8 +142,8 @@ def trace(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``linalg.diagonal``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``linalg.diagonal``.
 
     See also
     --------
@@ -361,8 +361,8 @@ def matrix_power(x: Operand[Any], n: int) -> Any:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_on_diagonal``: the kernel runs on NumPy arrays.
+    Block by block
+        Dask. In a call that reaches ``_on_diagonal``.
 
     See also
     --------

@@ -39,7 +39,9 @@ def _dagger(x: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``conj``.
     """
     from ._arithmetic import conj
     from ._linalg import matrix_transpose
@@ -67,8 +69,8 @@ def _mirror_lower(x: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_on_diagonal``: the kernel runs on NumPy arrays.
+    Block by block
+        Dask. In a call that reaches ``_on_diagonal``.
     """
     from ._comparison import where
     from ._creation import tril
@@ -143,8 +145,8 @@ def _resize(x: Operand[ArrayT], like: Operand[ArrayT], *, axis: int = -1) -> Arr
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return _resize_.call(x, like, axis)
 
@@ -292,7 +294,9 @@ def _over_gap(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``where``.
     """
     from . import linalg
     from ._comparison import where
@@ -326,8 +330,8 @@ def _solve_unless(a: Operand[Any], b: Operand[Any], singular: Operand[Any]) -> A
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_on_diagonal``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``linalg.solve``.
     """
     from . import linalg
     from ._comparison import where
@@ -390,8 +394,8 @@ def _pivots(vectors: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
     """
     return _pivots_.call(vectors)
 
@@ -423,8 +427,8 @@ def _hold_phase(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_pivots``: the kernel runs on NumPy arrays.
+    Block by block
+        Dask. In a call that reaches ``_pivots``.
     """
     from ._arithmetic import conj, real
     from ._comparison import where
@@ -459,8 +463,8 @@ def _fold_complement(dq: Operand[Any], q: Operand[Any], like: Operand[Any]) -> A
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_resize``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_resize``.
     """
     from ._comparison import where
     from ._creation import ones_like

@@ -485,7 +485,7 @@ def _layer_norm_backward(
     axis: int | tuple[int, ...] | None = -1,
     eps: float = 1e-05,
 ) -> ArrayT:
-    """The ``_layer_norm_backward`` operator.
+    """The gradient of ``layer_norm`` for ``x``.
 
     Inputs
     ------
@@ -646,7 +646,7 @@ def _cross_entropy_backward(
     axis: int = -1,
     reduction: Literal["mean", "sum", "none"] = "mean",
 ) -> ArrayT:
-    """The ``_cross_entropy_backward`` operator.
+    """The gradient of ``cross_entropy`` for ``logits``.
 
     Inputs
     ------

@@ -44,7 +44,9 @@ def _norm_slope(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``abs``.
     """
     axis, ord = _norm_slope_.convert(axis, ord)
     from . import linalg

@@ -166,8 +166,8 @@ def matrix_norm(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``linalg.svdvals``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``linalg.svdvals``.
 
     See also
     --------

@@ -134,8 +134,8 @@ def repeat(x: Operand[Any], repeats: Any, *, axis: int | None = None) -> Any:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_repeat_each``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_repeat_each``.
 
     See also
     --------
@@ -284,8 +284,8 @@ def _repeat_each(x: Operand[ArrayT], repeats: Operand[ArrayT], *, axis: int) -> 
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
     """
     return _repeat_each_.call(x, repeats, axis)
 
@@ -436,13 +436,9 @@ def diff(
     Frameworks
     ----------
     Native
-        NumPy.
-    Bridged
-        PyTorch, through ``_from_python``: in eager calls only, since there is no
-        shape rule.
-    Unsupported
-        JAX and Dask, through ``_from_python``: with no shape rule, a call raises
-        ``ShapeError``.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``add``.
 
     See also
     --------

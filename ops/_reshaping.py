@@ -119,7 +119,7 @@ _reshape_like_ = Operator(
 
 @_reshape_like_.binds
 def _reshape_like(x: Operand[ArrayT], like: Operand[ArrayT]) -> ArrayT:
-    """The ``ReshapeLike`` operator.
+    """Give ``x`` the shape of ``like``.
 
     The result may share memory with ``x``.
 

@@ -81,8 +81,8 @@ def unique_values(x: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
 
     See also
     --------
@@ -174,8 +174,8 @@ def unique_counts(x: Operand[ArrayT]) -> UniqueCountsResult[ArrayT]:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
 
     See also
     --------
@@ -267,8 +267,8 @@ def unique_inverse(x: Operand[ArrayT]) -> UniqueInverseResult[ArrayT]:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
 
     See also
     --------
@@ -371,8 +371,8 @@ def unique_all(x: Operand[ArrayT]) -> UniqueAllResult[ArrayT]:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
 
     See also
     --------

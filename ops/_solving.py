@@ -31,8 +31,8 @@ def _solve_transposed(a: Operand[Any], b: Any, vector: bool = False) -> Any:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``linalg.solve``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``linalg.solve``.
     """
     from . import linalg
     from ._linalg import matrix_transpose
@@ -66,7 +66,9 @@ def _pinv_backward(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``conj``.
     """
     from ._linalg import matmul
     from ._matrix_steps import _dagger
@@ -104,8 +106,8 @@ def _cutoff_backward(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_svd``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_svd``.
     """
     from . import linalg
     from ._comparison import where

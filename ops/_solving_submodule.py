@@ -103,8 +103,8 @@ def solve(x1: Operand[ArrayT], x2: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
 
     See also
     --------
@@ -187,8 +187,8 @@ def inv(x: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -285,8 +285,8 @@ def pinv(x: Operand[ArrayT], rtol: Operand[ArrayT] | None = None) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -362,8 +362,8 @@ def matrix_rank(x: Operand[ArrayT], rtol: Operand[ArrayT] | None = None) -> Arra
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
 
     See also
     --------

@@ -328,8 +328,8 @@ def searchsorted(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_search``: the kernel runs on NumPy arrays.
+    Block by block
+        Dask. In a call that reaches ``_search``.
 
     See also
     --------
@@ -405,8 +405,8 @@ def _search(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
     """
     return _search_.call(x1, x2, side)
 

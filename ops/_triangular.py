@@ -29,8 +29,8 @@ def _cholesky_backward(dl: Operand[ArrayT], lower: Operand[ArrayT]) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``linalg.solve``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``linalg.solve``.
     """
     from . import linalg
     from ._creation import tril
@@ -76,8 +76,8 @@ def _qr_backward(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask, through ``_resize``: the kernel runs on NumPy arrays.
+    In one task
+        Dask. In a call that reaches ``_resize``.
     """
     from . import linalg
     from ._comparison import where

@@ -96,8 +96,8 @@ def cholesky(x: Operand[ArrayT], *, upper: bool = False) -> ArrayT:
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -208,8 +208,8 @@ def qr(
     ----------
     Native
         NumPy, PyTorch and JAX.
-    Bridged
-        Dask: the kernel runs on NumPy arrays.
+    In one task
+        Dask.
 
     See also
     --------

@@ -76,7 +76,9 @@ def sin(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -126,7 +128,9 @@ def sin_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -198,7 +202,9 @@ def cos(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -248,7 +254,9 @@ def cos_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -320,7 +328,9 @@ def tan(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -370,7 +380,9 @@ def tan_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -444,7 +456,9 @@ def asin(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -496,7 +510,9 @@ def asin_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -570,7 +586,9 @@ def acos(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -622,7 +640,9 @@ def acos_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -696,7 +716,9 @@ def atan(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -748,7 +770,9 @@ def atan_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -840,7 +864,9 @@ def atan2(
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -899,7 +925,9 @@ def atan2_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -927,7 +955,9 @@ def _over_squared_radius(a: Operand[Any], b: Operand[Any]) -> Any:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``hypot``.
     """
     from ._arithmetic import hypot
     from ._comparison import where
@@ -1003,7 +1033,9 @@ def sinh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1053,7 +1085,9 @@ def sinh_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1125,7 +1159,9 @@ def cosh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1175,7 +1211,9 @@ def cosh_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1249,7 +1287,9 @@ def tanh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1301,7 +1341,9 @@ def tanh_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1375,7 +1417,9 @@ def asinh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1427,7 +1471,9 @@ def asinh_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1501,7 +1547,9 @@ def acosh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1553,7 +1601,9 @@ def acosh_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1627,7 +1677,9 @@ def atanh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1679,7 +1731,9 @@ def atanh_(x: ArrayT) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask.
 
     See also
     --------
@@ -1707,7 +1761,9 @@ def _aligned(root: Operand[ArrayT], estimate: Operand[ArrayT]) -> ArrayT:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``conj``.
     """
     from ._arithmetic import conj, real, sign
     from ._comparison import where
@@ -1734,7 +1790,9 @@ def _cos_of_asin(x: Any) -> Any:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``asin``.
     """
     from ._arithmetic import sqrt
 
@@ -1763,7 +1821,9 @@ def _cosh_of_asinh(x: Any) -> Any:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``asinh``.
     """
     from ._arithmetic import hypot, sqrt
 
@@ -1792,7 +1852,9 @@ def _sinh_of_acosh(x: Any) -> Any:
     Frameworks
     ----------
     Native
-        NumPy, PyTorch, JAX and Dask.
+        NumPy, PyTorch and JAX.
+    Block by block
+        Dask. In a call that reaches ``abs``.
     """
     from ._arithmetic import abs, sqrt
 

@@ -99,8 +99,8 @@ def assert_equal(
     ----------
     Native
         NumPy and Dask.
-    Bridged
-        PyTorch and JAX: it runs on the host, and gives a copy.
+    Through the host
+        PyTorch and JAX.
 
     See also
     --------
@@ -192,12 +192,10 @@ def timestamp(input: Any, dest: Any, dest_off: int, **options: Unpack[Options]) 
     ----------
     Native
         NumPy.
-    Partly
-        PyTorch: it runs on the host, and not inside ``torch.compile``.
-    Bridged
-        JAX: it runs on the host, and gives a copy.
-    Unsupported
-        Dask: a call raises, since Dask may run a task many times or never.
+    Through the host
+        PyTorch and JAX.
+    No: side effect
+        Dask. Dask may run a task many times, or never.
 
     See also
     --------
@@ -292,10 +290,10 @@ def callback_injector(src: Any, cb: Any, **options: Unpack[Options]) -> Any:
     ----------
     Native
         NumPy.
-    Bridged
-        PyTorch and JAX: it runs on the host, and gives a copy.
-    Unsupported
-        Dask: a call raises, since Dask may run a task many times or never.
+    Through the host
+        PyTorch and JAX.
+    No: side effect
+        Dask. Dask may run a task many times, or never.
 
     See also
     --------
@@ -395,12 +393,10 @@ def virtual_loss(ys: Any, y_grads: Any, **options: Unpack[Options]) -> Any:
 
     Frameworks
     ----------
+    No: only has gradients
+        NumPy and Dask.
     Native
-        NumPy.
-    Partly
-        PyTorch and JAX: its value is NaN, and reading that does not raise.
-    Unsupported
-        Dask: a call raises, since Dask has no gradients.
+        PyTorch and JAX. Its value is NaN, and reading that does not raise.
 
     See also
     --------
@@ -481,9 +477,9 @@ def persistent_output_storage(inp: Operand[ArrayT], *, share_key: int = -1) -> A
     ----------
     Native
         NumPy.
-    Partly
-        PyTorch, JAX and Dask: it gives a plain copy, since the framework plans its
-        own memory.
+    Native
+        PyTorch, JAX and Dask. It gives a plain copy, since the framework plans its
+        memory.
 
     See also
     --------

@@ -57,15 +57,17 @@ def _writes_none(constant: object) -> bool:
     """Whether None stands in a function as a value, and not only to compare with or in a slice."""
     if isinstance(constant, tuple):
         return None in constant or any(map(_writes_none, constant))
-    if not isinstance(constant, CodeType):
+    # A rule that asks whether sizes are `known` gives None for one that a graph leaves open.
+    if not isinstance(constant, CodeType) or "known" in constant.co_names:
         return False
-    for step, following in itertools.pairwise(dis.get_instructions(constant)):
-        if step.opname != "LOAD_CONST":
+    for step, following in itertools.pairwise([*dis.get_instructions(constant), None]):
+        if step is None or step.opname not in ("LOAD_CONST", "RETURN_CONST"):
             continue
         at = step.positions or dis.Positions()
         spelt = step.argval is None and (at.end_col_offset or 0) - (at.col_offset or 0) == 4
-        compared = following.opname in ("IS_OP", "CONTAINS_OP", "COMPARE_OP", "RETURN_VALUE")
-        if not compared and (spelt or _writes_none(step.argval)):
+        use = following.opname if following and step.opname == "LOAD_CONST" else "RETURN_VALUE"
+        compared = use in ("IS_OP", "CONTAINS_OP", "COMPARE_OP")
+        if not compared and ((spelt and use != "RETURN_VALUE") or _writes_none(step.argval)):
             return True
     return False
 

@@ -32,7 +32,10 @@ _INLINE = re.compile(
 
 @dataclass(slots=True)
 class Paragraph:
+    """`style` is a class for the page's style sheet."""
+
     markup: str
+    style: str = ""
 
 
 @dataclass(slots=True)
@@ -51,7 +54,15 @@ class Entry:
     detail: str = ""
 
 
-Block: TypeAlias = Text | Paragraph | Listing | Entry
+@dataclass(slots=True)
+class Table:
+    """The first cell of each row is its heading."""
+
+    header: tuple[str, ...]
+    rows: tuple[tuple[Paragraph, ...], ...]
+
+
+Block: TypeAlias = Text | Paragraph | Listing | Entry | Table
 
 
 @dataclass(slots=True)
@@ -125,6 +136,10 @@ def _text(block: Section | Block, width: int, markup: bool) -> str:
             lines = as_text(block.body, width - 4, markup=markup).split("\n")
             body = "\n".join([line and f"    {line}" for line in lines])
             return f"{plain(term)}\n{body}".rstrip()
+        case Table():
+            rows = [block.header, *([plain(cell.markup) for cell in row] for row in block.rows)]
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
         case Section():
             body = as_text(block.blocks, width, markup=markup)
             return f"{block.title}\n{'-' * len(block.title)}\n{body}"

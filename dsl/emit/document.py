@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from ..model import Operator, Registry, Struct, Text
@@ -12,7 +12,9 @@ from .blocks import Block, Listing, Section, as_text, blocks, literal, plain
 from .signature import Parameter, parameter_list, parameters, return_annotation
 
 DESCRIPTION = "Description"
+FRAMEWORKS = "Frameworks"
 
+_PRIVATE = "Private operators"
 _LINE_WIDTH = 88
 _DOCSTRING_WIDTH = _LINE_WIDTH - len('    """')  # the indent, and the quotes on the first line
 # A directive, a doctest, a list, a field, a table or a title's overline.
@@ -43,29 +45,40 @@ class Document:
         return "".join([f"{name}(\n", *(f"    {text},\n" for text in texts), f"){arrow}"])
 
 
-def describe(op: Operator, registry: Registry, arrival: str | None = None) -> Document:
+def describe(
+    op: Operator,
+    registry: Registry,
+    source_of: Callable[[Operator], str],
+    *,
+    standalone: bool,
+    arrival: str | None = None,
+) -> Document:
     """Everything that the reference says about `op`, in order, with no empty section.
 
-    `arrival` says which release brought it, in case its declaration does not.
+    `source_of` says where an operator is declared, and `arrival` which release brought this one,
+    in case its declaration does not.
     """
     opening, rest = _split(op.desc)
     description = blocks(rest, *sections.effects(op))
-    content = _operator_sections(op, registry, description, inplace=False, arrival=arrival)
-    return Document(opening, tuple(parameters(op, registry)), return_annotation(op), content)
+    callees = sections.private_callees(op, registry)
+    content = _operator_sections(op, registry) | {
+        DESCRIPTION: description,
+        _PRIVATE: [sections.private_operator(each, source_of(each)) for each in callees],
+        FRAMEWORKS: frameworks.table(op, registry, standalone=standalone),
+        "Version": sections.history(op, arrival),
+    }
+    signature = tuple(parameters(op, registry))
+    return Document(opening, signature, return_annotation(op), _sections(content))
 
 
 def _operator_sections(
-    op: Operator,
-    registry: Registry,
-    description: Iterable[Block],
-    *,
-    inplace: bool,
-    arrival: str | None = None,
-) -> tuple[Section, ...]:
+    op: Operator, registry: Registry, *, inplace: bool = False
+) -> dict[str, Iterable[Block]]:
+    """Those of a docstring, and the places of those that only a page has."""
     signature = parameters(op, registry, inplace=inplace)
-    content: dict[str, Iterable[Block]] = {
+    return {
         "Example": blocks(op.examples and _apart_from_prose(op.examples)),
-        DESCRIPTION: description,
+        DESCRIPTION: (),
         "Inputs": arguments.inputs(op, signature),
         "Fields": arguments.fields(op, signature, registry),
         "Options": arguments.options(op),
@@ -74,12 +87,12 @@ def _operator_sections(
         "Dtypes": sections.dtypes(op),
         "Gradient": sections.gradient(op),
         "Forward mode": sections.forward_mode(op),
+        _PRIVATE: (),
         "Variants": () if inplace else sections.variants(op),
-        "Frameworks": frameworks.support(op, registry),
+        FRAMEWORKS: frameworks.summary(op, registry),
         "See also": sections.related(op, registry),
-        "Version": sections.history(op, arrival),
+        "Version": sections.history(op, None),
     }
-    return _sections(content)
 
 
 def describe_struct(struct: Struct, registry: Registry, users: Iterable[str]) -> Document:
@@ -118,7 +131,7 @@ def docstring(op: Operator, registry: Registry, *, inplace: bool = False) -> str
         op.desc or f"The {literal(op.declared_name)} operator.",
         *sections.effects(op),
     )
-    rest = _operator_sections(op, registry, description=(), inplace=inplace)
+    rest = _sections(_operator_sections(op, registry, inplace=inplace))
     return as_text([*opening, *rest], _DOCSTRING_WIDTH)
 
 
@@ -128,14 +141,17 @@ def _in_place(op: Operator) -> str:
     )
 
 
-def show(op: Operator, registry: Registry, package: str) -> str:
+def show(op: Operator, registry: Registry, package: str, standalone: bool = False) -> str:
     """The reference page, for a terminal."""
-    document = describe(op, registry)
+    document = describe(op, registry, _declared_at, standalone=standalone)
     signature = Listing(document.signature(f"{package}.{op.name}", width=_LINE_WIDTH))
-    place = f"Declared at {literal(f'{op.location.file}:{op.location.line}')}."
     content = [*blocks(document.opening, signature), *document.sections]
-    content += [*_sections({"Kernel": sections.kernel(op)}), *blocks(place)]
+    content += [*_sections({"Kernel": sections.kernel(op)}), *blocks(_declared_at(op))]
     return as_text(content, _LINE_WIDTH, markup=False)
+
+
+def _declared_at(op: Operator) -> str:
+    return f"Declared at {literal(f'{op.location.file}:{op.location.line}')}."
 
 
 def _sections(content: dict[str, Iterable[Block]]) -> tuple[Section, ...]:

@@ -2,102 +2,59 @@
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict
 
-from ..checks.operators import UTILITY
-from ..model import Kernel, NativeFunction, Operator, Registry
-from ..prototypes import native_functions
-from ..registry_json import builtin_registry
-from .blocks import Block, Entry, blocks, literal, series
+from ..model import Operator, Registry
+from ..support import ABILITIES, FRAMEWORKS, Cell, Way, cell
+from .blocks import Block, Entry, Paragraph, Table, blocks, series
 
-_FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "dask": "Dask"}
-_LEVELS = ("Native", "Bridged", "Partly", "Unsupported", "No kernel")  # from best to worst
-_KERNEL_CALL = re.compile(r"_mgb\._(Opr|create_opr)\b")
-# Following every chain of composites to its end would be quadratic.
-_MOST_CALLEES = 50
-
-_ON_HOST = "Bridged", "it runs on the host, and gives a copy"
-_WATCHING = {"torch": _ON_HOST, "jax": _ON_HOST}
-_NOT_ONCE = "Unsupported", "a call raises, since Dask may run a task many times or never"
-_COPY = "Partly", "it gives a plain copy, since the framework plans its own memory"
-_NAN = "Partly", "its value is NaN, and reading that does not raise"
-# Where a utility operator is not native.
-_UTILITY_LEVELS: dict[str, dict[str, tuple[str, str]]] = {
-    "assert_equal": _WATCHING,
-    "callback_injector": {**_WATCHING, "dask": _NOT_ONCE},
-    "timestamp": {
-        "torch": ("Partly", "it runs on the host, and not inside ``torch.compile``"),
-        "jax": _ON_HOST,
-        "dask": _NOT_ONCE,
-    },
-    "persistent_output_storage": {"torch": _COPY, "jax": _COPY, "dask": _COPY},
-    "virtual_loss": {
-        "torch": _NAN,
-        "jax": _NAN,
-        "dask": ("Unsupported", "a call raises, since Dask has no gradients"),
-    },
-}
+_WAYS = {Way.MOOT: "—", Way.NATIVE: "native", Way.HOST: "through the host", Way.LOOP: "in a loop"}
+_ON_DASK = {Way.HOST: "block by block", Way.LOOP: "in one task"}
+_RAISED_DIGITS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def support(op: Operator, registry: Registry) -> tuple[Block, ...]:
-    """The frameworks by level. A composite runs as well as the worst of what it calls."""
-    primitives = _primitives(op, registry)
-    if primitives is None:
-        return blocks("Runs wherever the operators that it calls do.")
-    served: dict[tuple[str, str], list[str]] = {}
-    for backend, framework in _FRAMEWORKS.items():
-        level, remark = "Native", ""
-        for primitive in primitives:
-            found = _level(primitive, backend)
-            if _LEVELS.index(found[0]) > _LEVELS.index(level):
-                through = f", through {literal(primitive.name)}" if primitive is not op else ""
-                level, remark = found[0], f"{through}: {found[1]}"
-        served.setdefault((level, remark), []).append(framework)
-    entries = (
-        Entry(level, blocks(f"{series(names)}{remark}."))
-        for (level, remark), names in served.items()
+def label(found: Cell, framework: str) -> str:
+    if found.reason:
+        return f"no: {found.reason}" if found.way is Way.NO else found.reason
+    return (_WAYS | _ON_DASK if framework == "dask" else _WAYS)[found.way]
+
+
+def _without_inputs(op: Operator) -> tuple[Block, ...]:
+    unless = ", unless ``rng`` is a key of JAX or a generator of PyTorch" * op.random
+    joins = "A NumPy array may stand beside any framework's arrays in a later call."
+    return blocks(f"It takes no array, so it gives a NumPy array{unless}. {joins}")
+
+
+def summary(op: Operator, registry: Registry) -> tuple[Block, ...]:
+    """The table's first row. A package is built for every operator, so this has to be quick."""
+    if not op.inputs:
+        return _without_inputs(op)
+    served = defaultdict(list)
+    for framework, name in FRAMEWORKS.items():
+        found = cell(op, registry, framework, "values")
+        served[label(found, framework), (*found.notes, *found.conditions)].append(name)
+    return tuple(
+        Entry(term[0].upper() + term[1:], blocks(" ".join([f"{series(names)}.", *notes])))
+        for (term, notes), names in served.items()
     )
-    compiled = any(any(native_functions(each)) for each in primitives)
-    note = "A compiled kernel runs on the CPU, so data on another device goes through the host."
-    return (*entries, *blocks(note if compiled else None))
 
 
-def shared_kernel(op: Operator) -> Kernel | None:
-    """The kernel of each backend that has none of its own."""
-    kernels = {kernel.backend: kernel for kernel in op.kernels}
-    return kernels.get("default") or kernels.get("numpy")
+def table(op: Operator, registry: Registry, *, standalone: bool) -> tuple[Block, ...]:
+    """Each ability against each framework, and the notes that the cells refer to."""
+    if not op.inputs:
+        return _without_inputs(op)
+    marks: dict[str, str] = {}
 
+    def text(framework: str, ability: str) -> Paragraph:
+        found = cell(op, registry, framework, ability, standalone=standalone)
+        for note in (*found.notes, *found.conditions):
+            marks.setdefault(note, str(len(marks) + 1).translate(_RAISED_DIGITS))
+        own = (marks[note] for note in (*found.notes, *found.conditions))
+        markup = "\N{NO-BREAK SPACE}".join([label(found, framework), *own])
+        return Paragraph(markup, f"opdsl-{found.way.name.lower()}")
 
-def _primitives(op: Operator, registry: Registry) -> list[Operator] | None:
-    """The operators with a kernel that a call of `op` comes down to, unless they are too many."""
-    reached, primitives = [op], []
-    for each in reached:
-        if len(reached) > _MOST_CALLEES:
-            return None
-        if not (each.raw and each.body) or _KERNEL_CALL.search(each.body.source):
-            primitives.append(each)
-            continue
-        for name in each.body.operators:
-            callee = registry.ops.get(name) or builtin_registry().ops.get(name)
-            if callee and callee not in reached:
-                reached.append(callee)
-    return primitives
-
-
-def _level(op: Operator, backend: str) -> tuple[str, str]:
-    """How a framework runs a primitive, and what that means."""
-    if op.bound or (op.name in UTILITY and op.raw and op.body):
-        return _UTILITY_LEVELS.get(op.name, {}).get(backend, ("Native", ""))
-    shared = shared_kernel(op)
-    if any(kernel.backend == backend for kernel in op.kernels):
-        return "Native", ""
-    if shared is None:
-        return "No kernel", "a call raises ``NoKernelError`` until ``register_kernel`` gives one"
-    if backend == "numpy" or shared.portable or isinstance(shared.function, NativeFunction):
-        return "Native", ""
-    unless = "" if shared.portable is False else " (native if the imported kernel takes ``xp``)"
-    if op.shape is not None:
-        return "Bridged", f"the kernel runs on NumPy arrays{unless}"
-    if backend == "torch":
-        return "Bridged", f"in eager calls only, since there is no shape rule{unless}"
-    return "Unsupported", f"with no shape rule, a call raises ``ShapeError``{unless}"
+    rows = [
+        (Paragraph(title), *(text(x, key) for x in FRAMEWORKS)) for key, title in ABILITIES.items()
+    ]
+    notes = (Paragraph(f"{mark} {note}", "opdsl-footnote") for note, mark in marks.items())
+    return blocks(Table(("", *FRAMEWORKS.values()), tuple(rows)), *notes)

@@ -17,8 +17,8 @@ from ..model import (
     Text,
 )
 from ..prototypes import native_functions, prototypes
+from ..support import shared_kernel
 from .blocks import Block, Entry, Listing, blocks, escape, literal, series
-from .frameworks import shared_kernel
 
 
 def link(name: str, registry: Registry) -> str:
@@ -147,6 +147,27 @@ def forward_mode(op: Operator) -> Iterator[Block]:
         code = formula.code
         body = Listing(inspect.cleandoc(code.source)) if code else "No tangent."
         yield Entry(_term(formula.inputs or moving or ["result"]), blocks(body, formula.note))
+
+
+def private_callees(op: Operator, registry: Registry) -> list[Operator]:
+    """The operators with no page that its formulas call, and those that their bodies call."""
+    codes = [formula.code for formula in (*(op.formulas or ()), *(op.jvp or ()))]
+    found: dict[str, Operator] = {}
+    for code in codes:
+        for name in code.operators if code else ():
+            callee = registry.ops.get(name)
+            if callee and not callee.public and callee is not op and name not in found:
+                found[name] = callee
+                codes.append(callee.body)
+    return list(found.values())
+
+
+def private_operator(op: Operator, source: str) -> Entry:
+    """What a reader of a formula needs to know of it. `source` says where it is declared."""
+    inputs = ("*" * each.variadic + each.name for each in op.inputs)
+    arguments = ", ".join([*inputs, *(f"{field.name}=" for field in op.fields)])
+    body = op.body and Listing(inspect.cleandoc(f"\n{op.body.source}"))
+    return Entry(literal(op.name), blocks(op.desc, body, source), literal(f"({arguments})"))
 
 
 def _undeclared_gradient(op: Operator) -> str | None:

@@ -66,7 +66,9 @@ def build_site(
     try:
         with working_folder(settings.out) as work:
             plots, found = draw_plots(loaded.registry, work / "plots.json", progress)
-            reference = Reference(loaded.registry, settings.package, plots, history)
+            reference = Reference(
+                loaded.registry, settings.package, plots, history, standalone=settings.standalone
+            )
             sources = {**reference.files, "conf.py": _CONF.format(package=settings.package)}
             write_tree(work / "docs", sources)
             with _sphinx(work, "html", reference.pages.values(), reference) as (app, warnings):

@@ -1,4 +1,4 @@
-"""The directives of the generated pages: a signature and a spec's source."""
+"""The directives of the generated pages: a signature and a file of source."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from docutils import nodes
 from docutils.parsers.rst.directives import unchanged
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
-from pygments.lexers import PythonLexer
+from pygments.lexers import get_lexer_by_name
 from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.domains.python import PyClasslike, PyFunction, PyObject  # type: ignore[attr-defined]
@@ -76,9 +76,9 @@ class Class(_Signature, PyClasslike):
 
 
 class Source(SphinxDirective):
-    """A copy of a spec, with numbered lines. Each content line is an anchor and its line number."""
+    """A copy of a file, in a language. Each content line is an anchor and its line number."""
 
-    required_arguments = 1
+    required_arguments = 2
     has_content = True
 
     def run(self) -> list[nodes.Node]:
@@ -88,7 +88,8 @@ class Source(SphinxDirective):
         if len(source) > _LARGEST_COLOURED_SOURCE:
             coloured = html.escape(source)
         else:
-            coloured = highlight(source, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True))
+            lexer = get_lexer_by_name(self.arguments[1], stripnl=False)
+            coloured = highlight(source, lexer, HtmlFormatter(nowrap=True))
         anchors: dict[int, str] = {}
         for anchor, number in map(str.split, self.content):
             mark = f'<span class="anchor" id="{anchor}"></span>'

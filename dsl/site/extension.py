@@ -67,7 +67,9 @@ def _update_reference(app: Sphinx) -> None:
 
     store = app.doctreedir / "opdsl-plots.json"
     plots, failures = draw_plots(loaded.registry, store, lambda stage, done, total: None)
-    reference = Reference(loaded.registry, settings.package, plots, history)
+    reference = Reference(
+        loaded.registry, settings.package, plots, history, standalone=settings.standalone
+    )
     one_page = isinstance(app.builder, SingleFileHTMLBuilder)
     if one_page or app.builder.format in _ONE_DOCUMENT_FORMATS:
         reference.join(with_sources=one_page)

@@ -84,6 +84,8 @@ def _resolve(
         owner = target.removeprefix("opdsl.runtime.").removeprefix("rt.").partition(".")[0]
         if section := _RUNTIME_NAMES.get(owner):
             calling = posixpath.normpath(f"{page}/../{env.metadata[page]['opdsl-root']}/calling")
+            if section != "arrays" and "opdsl-standalone" in env.metadata[page]:
+                return text
             return make_refnode(app.builder, page, calling, section, text)
         if "opdsl_optional" in node or _has_no_page(target):
             return text

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from ..checks.names import is_device
-from ..emit.blocks import Block, Entry, Listing, Paragraph, Section
+from ..emit.blocks import Block, Entry, Listing, Paragraph, Section, Table
 from ..model import Location, Text
 
 INDENT = "   "
@@ -71,6 +71,8 @@ class Page:
                 case Text():
                     self.text(block, indent=indent)
                 case Paragraph():
+                    if block.style:
+                        self.directive([f"rst-class:: {block.style}"], indent=indent)
                     self.add(block.markup, indent=indent)
                 case Listing():
                     self.directive(["code-block:: python", ":force:"], block.source, indent)
@@ -78,6 +80,16 @@ class Page:
                     detail = f" : {block.detail}" if block.detail else ""
                     self.lines.append(indent + block.term + detail)
                     self.blocks(block.body or [Paragraph("..")], indent + INDENT)
+                case Table():
+                    self._table(block, indent)
+
+    def _table(self, table: Table, indent: str) -> None:
+        options = [":header-rows: 1", ":stub-columns: 1", ":class: opdsl-table"]
+        self.directive(["list-table::", *options], indent=indent)
+        for row in (tuple(map(Paragraph, table.header)), *table.rows):
+            for column, cell in enumerate(row):
+                self.lines.append(indent + INDENT + ("  -" if column else "* -"))
+                self.blocks([cell], indent + INDENT + "    ")
 
 
 def page_name(folder: str, name: str) -> str:

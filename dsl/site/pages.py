@@ -7,18 +7,29 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 
 from docutils.nodes import make_id
 
-from ..emit.blocks import escape, literal
-from ..emit.document import DESCRIPTION, Document, describe, describe_struct, first_sentence
+from ..emit.blocks import Paragraph, escape, literal, series
+from ..emit.document import (
+    DESCRIPTION,
+    FRAMEWORKS,
+    Document,
+    describe,
+    describe_struct,
+    first_sentence,
+)
 from ..model import Group, Location, Operator, Registry, Struct, Text
+from ..native_sources import decoded
+from ..prototypes import native_functions
+from .calling import calling
+from .calls import calls
 from .history import Release, arrival, by_kind
 from .page import Page, page_name, readable
 
 # Every page carries the sidebar, so past this many groups only the index lists them.
 _GROUPS_IN_SIDEBAR = 60
+_ANCHOR = "opdsl-link"  # the role that links to a place in a page
 
 
 class Reference:
@@ -33,12 +44,15 @@ class Reference:
         package: str,
         plots: Mapping[str, str],
         history: Sequence[Release] = (),
+        *,
+        standalone: bool = False,
     ) -> None:
         self.registry = registry
         self.pages: dict[str, Page] = {}
         self.objects: dict[str, str] = {}
         self.package = package
         self._history = history
+        self._standalone = standalone
         self._included: dict[str, str] = {}
         self._children: dict[str, list[str]] = defaultdict(list)
         self._anchors: dict[str, dict[str, int]] = defaultdict(dict)
@@ -96,6 +110,7 @@ class Reference:
         self, name: str, *fields: str, parent: str | None = None, at: Location | None = None
     ) -> Page:
         """A page with a `parent` is not in the sidebar, and shows that page's sidebar."""
+        fields += (":opdsl-standalone:",) * self._standalone
         root = "../" if "/" in name else "./"
         if parent:
             self._children[parent].append(name)
@@ -133,7 +148,11 @@ class Reference:
     def _calling(self) -> None:
         page = self._start("calling")
         self._title(page, "Arguments and results")
-        page.add(*Path(__file__).with_name("calling.rst").read_text("utf-8").splitlines())
+        page.add(
+            "Every operator is a Python function. Its arrays come first, by position. Its fields "
+            "are static values, which are checked and converted at the call."
+        )
+        page.sections(calling(self.package, standalone=self._standalone))
 
     def _group(self, group: Group) -> None:
         parent = None if self._in_sidebar else "index"
@@ -152,23 +171,38 @@ class Reference:
         page = self._start(page_name("ops", op.name), names, parent=parent, at=op.location)
         classes = ["opdsl-object"] + ["opdsl-deprecated"] * (op.deprecated is not None)
         self._title(page, op.name, *classes, trail=[_link(group.title, f"../{group_page}")])
-        document = describe(op, self.registry, self._arrival(op))
+        document = describe(
+            op,
+            self.registry,
+            self._source_of,
+            standalone=self._standalone,
+            arrival=self._arrival(op),
+        )
         self._open(page, document, "function", self.package, op.function_names)
         introduction = [s for s in document.sections if s.title in ("Example", DESCRIPTION)]
         page.sections(introduction)
         if plot:
             page.heading("Plot", "-")
             page.directive(["raw:: html"], plot)
-        page.sections(document.sections[len(introduction) :])
-        self._link_source(page, op.location, op.name)
+        for section in document.sections[len(introduction) :]:
+            page.sections([section])
+            if section.title == FRAMEWORKS and op.inputs:
+                legend = _link("What the cells mean", "../calling#what-works-where", role=_ANCHOR)
+                page.blocks([Paragraph(f"{legend}.", "opdsl-footnote")])
+                imports = self._imports(f"{op.name} {op.examples.value if op.examples else ''}")
+                page.blocks(calls(op, self.registry, imports))
+        page.heading("Source", "-")
+        page.add(self._source_of(op))
 
     def _grant_imports(self, page: Page) -> None:
-        """Examples may use the names that `opdsl test` gives them."""
         code = "\n".join(text.value for _, text in page.texts if ">>>" in text.value)
         if code:
-            names = sorted(self._package_names.intersection(re.findall(r"\w+", code)))
-            imports = ["import numpy as np", *(f"from {self.package} import {x}" for x in names)]
-            page.directive(["opdsl-imports::"], "\n".join(imports))
+            page.directive(["opdsl-imports::"], "\n".join(self._imports(code)))
+
+    def _imports(self, code: str) -> list[str]:
+        """Examples may use the names that `opdsl test` gives them."""
+        names = sorted(self._package_names.intersection(re.findall(r"\w+", code)))
+        return ["import numpy as np", *(f"from {self.package} import {x}" for x in names)]
 
     @cached_property
     def _package_names(self) -> set[str]:
@@ -180,7 +214,7 @@ class Reference:
         if release is None:
             return None
         target = f"../changes#{make_id(release.title)}"
-        link = _link(release.name or "Not yet released", target, role="opdsl-link")
+        link = _link(release.name or "Not yet released", target, role=_ANCHOR)
         return f"Added in {link}." if release.name else f"{link}."
 
     def _changes(self) -> None:
@@ -216,7 +250,9 @@ class Reference:
         self._open(page, document, "class", f"{self.package}.params", [name, *enums], members)
         page.sections(document.sections)
         if struct.location:
-            self._link_source(page, struct.location, f"params.{name}")
+            page.heading("Source", "-")
+            at = struct.location
+            page.add(f"Declared in {self._link_source(at.file, at.line, f'params.{name}')}.")
 
     def _open(
         self,
@@ -236,27 +272,48 @@ class Reference:
         lines = (f":{option}: {' '.join(words)}" for option, words in options.items() if words)
         page.directive([f"opdsl-{kind}:: {document.signature(names[0])}", *lines])
 
-    def _link_source(self, page: Page, location: Location, anchor: str) -> None:
+    def _source_of(self, op: Operator) -> str:
+        sentence = f"Declared in {self._link_source(op.location.file, op.location.line, op.name)}."
+        for function in dict.fromkeys(native_functions(op)):
+            first, *others = function.sources
+            line = _line_of_function(function.name, self._text_of(first))
+            links = [self._link_source(first, line, op.name)]
+            links += [self._link_source(file, 1, op.name) for file in others]
+            sentence += f" Its kernel is {literal(function.name)}, in {series(links)}."
+        return sentence
+
+    def _text_of(self, file: str) -> str:
+        native = self.registry.native_sources.get(file)
+        text = self.registry.sources[file] if native is None else decoded(native)
+        return re.sub("\r\n?", "\n", text)
+
+    def _link_source(self, file: str, line: int, anchor: str) -> str:
         """Link by name, not by line, so that an edit above a declaration leaves its page alone."""
-        file = location.file
         if file not in self._source_pages:
-            slug = re.sub(r"[^a-z0-9_]+", "-", posixpath.splitext(file)[0].lower())
+            stem = posixpath.splitext(file)[0] if file in self.registry.sources else file
+            slug = re.sub(r"[^a-z0-9_]+", "-", stem.lower())
             name = page_name("source", slug)
             while name in self._source_pages.values():
                 name += "-"
             self._source_pages[file] = name
-        self._anchors[file][anchor] = location.line
-        target = f"../{self._source_pages[file]}#{anchor}"
-        page.heading("Source", "-")
-        page.add(f"Declared in {_link(file, target, role='opdsl-link')}.")
+        self._anchors[file][anchor] = line
+        return _link(file, f"../{self._source_pages[file]}#{anchor}", role=_ANCHOR)
 
     def _source(self, file: str, name: str) -> None:
         page = self._start(name, ":nosearch:", parent="index", at=Location(file, 1, 1))
         self._title(page, file)
         anchors = "\n".join(f"{anchor} {line}" for anchor, line in self._anchors[file].items())
-        page.directive([f"opdsl-source:: {posixpath.basename(name)}.spec"], anchors)
-        text = re.sub("\r\n?", "\n", self.registry.sources[file])
-        self._included[f"{name}.spec"] = readable(text)
+        language = "python" if file in self.registry.sources else "cpp"
+        page.directive([f"opdsl-source:: {posixpath.basename(name)}.spec {language}"], anchors)
+        self._included[f"{name}.spec"] = readable(self._text_of(file))
+
+
+def _line_of_function(name: str, source: str) -> int:
+    """Where C or C++ first names it outside a comment. In C a name may end with its dtypes."""
+    code = re.sub(r"(?s)//[^\n]*|/\*.*?\*/", lambda found: "\n" * found[0].count("\n"), source)
+    word = re.escape(name.rpartition("::")[2])
+    found = re.search(rf"\b{word}\s*\(", code) or re.search(rf"\b{word}_", code)
+    return code.count("\n", 0, found.start()) + 1 if found else 1
 
 
 def _searched_as(*other_names: str) -> str:

@@ -71,6 +71,18 @@ def indexed_shape(x, *arrays, key):
     return (*kept[:start], *picked, *kept[start:])
 
 
+def picked_ranges(key, shape):
+    """For a key with no arrays: the indices that it picks on each axis, or None for all."""
+    key = [part for part in _with_ellipsis(key) if part is not None]
+    at = key.index("...")
+    key[at : at + 1] = [(None, None, None)] * (len(shape) - len(key) + 1)
+    parts = (part if isinstance(part, tuple) else (part, part + 1 or None, 1) for part in key)
+    return [
+        None if part == (None, None, None) else range(size)[slice(*part)]
+        for part, size in zip(parts, shape, strict=True)
+    ]
+
+
 def _with_ellipsis(key):
     return key if "..." in key else (*key, "...")
 

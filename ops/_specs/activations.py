@@ -85,6 +85,7 @@ activation(
 
 decl_raw_opr(
     "_gelu_tanh_slope",
+    desc="The derivative of ``gelu_tanh``.",
     inputs=["x"],
     body=[
         f"x = clip(_widened(x), -{SATURATED}, {SATURATED})",

@@ -171,6 +171,7 @@ WITHOUT_INITIAL = (
 
 decl_raw_opr(
     "_cumulative_sum_backward",
+    desc="The running sums of ``grad``, from the end.",
     inputs=["grad"],
     params=[ALONG, INITIAL],
     body=[
@@ -182,6 +183,7 @@ decl_raw_opr(
 
 decl_raw_opr(
     "_cumulative_prod_backward",
+    desc="The gradient of ``cumulative_prod``. It does not divide, so ``x`` may hold zeros.",
     inputs=["grad", "x"],
     params=[ALONG, INITIAL],
     body=[

@@ -14,9 +14,11 @@ and it alone gets the gradient.
 import _picking
 import numpy as np
 from _cases import cases, on
-from _keys import Key, indexed_shape, numpy_key
+from _keys import Key, indexed_shape, numpy_key, picked_ranges
+from _portable import surround
 from _precision import FLOATING
 from _sizes import differ, replaced, size_along
+from array_api_compat import device
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
 from opdsl.runtime.core.shapes import broadcast
@@ -206,13 +208,30 @@ def unslice(like, *parts, keys):
     return total.astype(like.dtype, copy=False)
 
 
+def unslice_portably(like, *parts, keys, xp):
+    """Forward mode runs this wherever a formula indexes `grad`, so it must not need the host."""
+    total = xp.zeros_like(like, dtype=xp.result_type(like.dtype, xp.float32))
+    for key, part in zip(keys, parts, strict=True):
+        ranges = picked_ranges(key, like.shape)
+        sizes = [n if x is None else len(x) for n, x in zip(like.shape, ranges, strict=True)]
+        placed = xp.reshape(part, tuple(sizes))
+        for axis, picked in enumerate(ranges):
+            if picked is not None:  # what it did not pick reads a zero from the end
+                sources = np.full(like.shape[axis], len(picked))
+                sources[list(picked)] = np.arange(len(picked))
+                indices = xp.asarray(sources, device=device(like))
+                placed = xp.take(surround(placed, axis, (0, 1), 0, xp), indices, axis=axis)
+        total = total + placed
+    return xp.astype(total, like.dtype)
+
+
 decl_opr(
     "Unslice",
     pyname="_unslice",
     desc="Add each of ``parts``, at its key, to zeros like ``like``: the gradient of many slices.",
     inputs=["like", "*parts"],
     params=[Field("keys", tuple[Key, ...])],
-    kernel=unslice,
+    kernel={"numpy": unslice, "torch": unslice_portably, "jax": unslice_portably},
     shape=lambda like, *parts, keys: like,
     shape_only=["like"],
     dtypes={"like, parts": FLOATING},
@@ -222,6 +241,7 @@ decl_opr(
     samples=cases(
         on((3, 2), (2,), (2, 2), (2,), keys=((0,), ((None, 2, None),), (-1,))),
         on((), (), keys=((),)),
+        on((2, 5), (1, 2, 3), (0, 5), keys=((None, "...", (None, None, -2)), ((2, None, None),))),
     ),
 )
 

@@ -257,6 +257,7 @@ decl_opr(
 
 decl_raw_opr(
     "_layer_norm_backward",
+    desc="The gradient of ``layer_norm`` for ``x``.",
     inputs=["grad", "x"],
     params=[OVER, EPS],
     body=[
@@ -383,6 +384,7 @@ decl_opr(
 
 decl_raw_opr(
     "_cross_entropy_backward",
+    desc="The gradient of ``cross_entropy`` for ``logits``.",
     inputs=["grad", "logits", "labels"],
     params=[CLASSES, REDUCTION],
     body=[

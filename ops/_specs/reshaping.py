@@ -83,6 +83,7 @@ decl_opr(
 decl_opr(
     "ReshapeLike",
     pyname="_reshape_like",
+    desc="Give ``x`` the shape of ``like``.",
     inputs=["x", "like"],
     kernel={
         "numpy": with_traits(lambda x, like: x.reshape(like.shape), reshapes=always, shape_from=1),

@@ -157,8 +157,8 @@ def test_the_build_promotes_dtypes_as_the_runtime_does():
 def test_the_reference_calls_the_kernel_native_everywhere(registry_of):
     registry = registry_of(specs())
     text = " ".join(docstring(registry.ops["a"], registry).split())
-    assert "NumPy, PyTorch, JAX and Dask" in text and "through the host" in text
-    assert "Bridged" not in text
+    assert "Native NumPy. Native PyTorch and JAX. The compiled kernel runs on the CPU" in text
+    assert "Through the host" not in text
 
 
 def test_diff_sees_a_native_kernel_and_a_bound(registry_of):

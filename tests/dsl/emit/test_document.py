@@ -55,9 +55,10 @@ def test_show_and_the_docstring_say_the_same(declare):
         grad={"x": Doc("grad * w", "Half at a tie."), "k": None}""")
     shown, docstring = document.show(op, registry, "mylib"), document.docstring(op, registry)
     assert shown.startswith("Does it.\n\nmylib.f(x: Array, w: Array, k: Array, *, n: int = 2)")
-    assert "".join(docstring.removeprefix("Does it.").replace("``", "").split()) in "".join(
-        shown.split()
-    )
+    shared, _, frameworks = docstring.removeprefix("Does it.").partition("Frameworks")
+    assert "".join(shared.replace("``", "").split()) in "".join(shown.split())
+    assert "Through the host PyTorch and JAX. In one task Dask." in " ".join(frameworks.split())
+    assert "Values native through the host through the host in one task" in " ".join(shown.split())
     for fact in (
         "n : int, default 2 Count. At least ``1``.",
         "``result`` has shape ``(n2 * n)``",
@@ -71,14 +72,14 @@ def test_show_and_the_docstring_say_the_same(declare):
     ("arguments", "expected"),
     [
         ("kernel=lambda x, *, xp: x", "Native NumPy, PyTorch, JAX and Dask."),
-        ("kernel=lambda x: x, shape='elementwise'", "Native NumPy. Bridged PyTorch, JAX and Dask"),
+        ("kernel=lambda x: x, shape='elementwise'", "Through the host PyTorch and JAX. Block"),
         (
             "kernel={'numpy': lambda x: x, 'torch': lambda x: x}, shape='elementwise'",
-            "Native NumPy and PyTorch. Bridged JAX and Dask",
+            "Native NumPy and PyTorch. Through the host JAX. Block by block Dask.",
         ),
-        ("kernel=lambda x: x", "Unsupported JAX and Dask: with no shape rule"),
-        ("kernel='mod:f', shape='elementwise'", "native if the imported kernel takes ``xp``"),
-        ("", "raises ``NoKernelError``"),
+        ("kernel=lambda x: x", "No: needs shape JAX and Dask."),
+        ("kernel='mod:f', shape='elementwise'", "Native if the imported kernel takes ``xp``"),
+        ("", "No: needs a kernel NumPy, PyTorch, JAX and Dask."),
     ],
 )
 def test_frameworks_follow_from_the_kernels(declare, arguments, expected):
@@ -107,8 +108,11 @@ def test_a_composite_runs_as_the_operators_that_it_calls(declare):
 decl_raw_opr('h', inputs=['x'], body=['output = g(x)'])
 decl_raw_opr"""
     for body, expected in [
-        ("exp(x)", "Native NumPy, PyTorch, JAX and Dask."),
-        ("exp(h(x))", "Native NumPy. Bridged PyTorch, JAX and Dask, through ``g``:"),
+        ("relu(x)", "Native NumPy, PyTorch, JAX and Dask."),
+        (
+            "exp(h(x))",
+            "Native NumPy. Through the host PyTorch and JAX. In a call that reaches ``g``.",
+        ),
     ]:
         text = document.docstring(*declare(f"inputs=['x'], body=['output = {body}']", declaration))
         assert section(text, "Frameworks").startswith(expected)
@@ -177,4 +181,4 @@ def test_the_reference_says_whether_complex_values_have_gradients(
 ):
     text = document.show(*declare(f"inputs=['x'], grad={{'x': 'grad'}}, {arguments}"), "mylib")
     assert ("have gradients too" in text, "complex values raises" in text) == (offered, refused)
-    assert "Forward mode" not in text
+    assert "Forward mode\n---" not in text

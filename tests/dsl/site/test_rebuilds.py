@@ -52,7 +52,8 @@ def test_an_edit_renders_and_writes_only_what_it_changes(built, monkeypatch):
     assert built.build().ok
     assert rendered == ["ops/leak", "source/gates"]
     assert {name for name, time in times(built).items() if time != before[name]} == {
-        *("ops/leak.html", "source/gates.html", "searchindex.js", ".opdsl-files")
+        *("ops/leak.html", "source/gates.html", ".opdsl-files"),
+        *("searchindex.js", "_static/opdsl-search.js"),  # both find the new word
     }
 
 
