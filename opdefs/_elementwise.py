@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from _onnx import standard
 from _precision import NUMBER, cast, dtype_of, smallest_float
+from _references.scalars import reference_for
 
 from opdsl.dsl import Doc, decl_opr, decl_raw_opr
 
@@ -22,7 +23,7 @@ def elementwise(name, desc, *, for_onnx=None, **keywords):
         defaults["kernel"] = {"numpy": getattr(np, name), "default": standard(name, for_onnx)}
     binary = getattr(getattr(np, name, None), "nin", 1) == 2
     defaults["inputs"] = TWO_INPUTS if binary else ONE_INPUT
-    decl_opr(name, desc=desc, **defaults | keywords)
+    decl_opr(name, desc=desc, **defaults | reference_for(name) | keywords)
 
 
 def floating(name, desc, *, out_dtype=smallest_float, dtypes=NUMBER, for_onnx=None, **keywords):

@@ -87,6 +87,7 @@ decl_opr(
         ),
         "bias": "sum(grad, axis=(-2, -1))",
     },
+    reference="_references.layers:conv2d",
     samples=cases(
         *(on(x, weight, weight[:1], **settings) for x, weight, _, settings in CONVOLUTIONS),
         on((1, 1, 3, 3), (1, 1, 3, 3), None),
@@ -194,6 +195,7 @@ decl_opr(
             "At a tie, all of it goes to the window's first largest element, in row-major order.",
         )
     },
+    reference="_references.layers:max_pool2d",
     samples=cases(*POOLS),
     examples="""
     >>> max_pool2d(np.arange(16).reshape(4, 4), 2)
@@ -242,6 +244,7 @@ decl_opr(
             "A window's gradient is shared equally among the elements that it counts.",
         )
     },
+    reference="_references.layers:avg_pool2d",
     samples=cases(*POOLS, on((3, 4), kernel_size=2, padding=1, count_include_pad=False)),
     examples="""
     >>> avg_pool2d(np.arange(16.0).reshape(4, 4), 2)

@@ -60,6 +60,7 @@ decl_opr(
     },
     complex_grad=True,
     variants=["inplace", "out"],
+    reference="_references.algebra:matmul",
     samples=cases(
         on((2, 3), (3, 4)),
         on((2, 3), (3, 3)),
@@ -128,6 +129,7 @@ decl_opr(
         "x2": "expand_dims(grad, axis) * _conj_if_complex(x1)",
     },
     complex_grad=True,
+    reference="_references.algebra:vecdot",
     samples=cases(
         on((3,), (3,)),
         on((2, 1, 3), (4, 3)),
@@ -204,6 +206,7 @@ decl_opr(
         ),
     },
     complex_grad=True,
+    reference="numpy:tensordot",
     samples=cases(
         on((2, 3, 4), (3, 4, 2)),
         on((2,), (3,), axes=0),

@@ -37,6 +37,7 @@ decl_linalg(
     dtypes="any",
     out_dtype="x",
     grad={"x": Doc("_undiagonal(grad, x, offset=offset)", "Zero off that diagonal.")},
+    reference="numpy.linalg:diagonal",
     samples=cases(
         on((3, 3)),
         on((2, 3, 4), offset=2),
@@ -92,6 +93,7 @@ decl_raw_opr(
     inputs=[MATRICES],
     params=[OFFSET, DTYPE],
     body=["output = sum(linalg.diagonal(x, offset=offset), axis=-1, dtype=dtype)"],
+    reference="numpy.linalg:trace",
     samples=cases(on((3, 3)), on((2, 3, 4), offset=1), on((0, 0))),
     examples="""
     >>> linalg.trace(np.array([[1, 2], [3, 4]]))
@@ -110,6 +112,7 @@ decl_opr(
     dtypes="numeric",
     grad={"x1": "matmul(grad, x2)", "x2": "matmul(x1, grad)"},
     complex_grad=True,
+    reference="_references.algebra:outer",
     examples="""
     >>> linalg.outer(np.array([1, 2]), np.array([1, 10]))
     array([[ 1, 10],
@@ -144,6 +147,7 @@ decl_opr(
     dtypes="numeric",
     grad={"x1": "linalg.cross(x2, grad, axis=axis)", "x2": "linalg.cross(grad, x1, axis=axis)"},
     complex_grad=True,
+    reference="numpy.linalg:cross",
     samples=cases(on((3,), (3,)), on((2, 1, 3), (4, 3)), on((3, 2), (3, 1), axis=0)),
     examples="""
     >>> linalg.cross(np.array([1, 0, 0]), np.array([0, 1, 0]))
@@ -169,6 +173,7 @@ decl_raw_opr(
         "    output = matmul(output, output)",
         "    output = matmul(output, base) if digit == '1' else output",
     ],
+    reference="_references.algebra:matrix_power",
     samples=cases(on((3, 3), n=3), on((2, 2, 2), n=-2), on((2, 2), n=0), on((2, 2), n=1)),
     examples="""
     >>> linalg.matrix_power(np.array([[1, 1], [1, 0]]), 10)

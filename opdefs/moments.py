@@ -78,6 +78,7 @@ reduction(
         )
     },
     complex_grad=True,
+    reference="_references.totals:mean",
     examples="""
     >>> mean(np.array([[1, 2], [3, 4]]), axis=1)
     array([1.5, 3.5])
@@ -105,6 +106,7 @@ reduction(
             r"The slope is :math:`2 (x_i - \bar{x}) / (n - \mathrm{correction})`.",
         )
     },
+    reference="_references.totals:var",
     examples="""
     >>> var(np.array([1.0, 2.0, 3.0]), correction=1)
     array(1.)
@@ -128,6 +130,7 @@ reduction(
             "That of :func:`var`, over twice the result. Zero where all the elements are equal.",
         )
     },
+    reference="_references.totals:std",
     examples="""
     >>> std(np.array([[1.0, 5.0], [2.0, 2.0]]), axis=1)
     array([2., 0.])

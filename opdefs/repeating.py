@@ -51,6 +51,7 @@ decl_opr(
         )
     },
     complex_grad=True,
+    reference="_references.arranging:tile",
     samples=cases(
         on((2, 3), repetitions=(2, 1)),
         on((2,), repetitions=(2, 3)),
@@ -91,6 +92,7 @@ decl_raw_opr(
         "else:",
         "    output = _repeat_each(x, repeats, axis=axis)",
     ],
+    reference="numpy:repeat",
     samples=cases(on((2, 3), 2), on((2, 3), np.array([2, 0, 1]), axis=1), on((), 3)),
     examples="""
     >>> repeat(np.array([1, 2, 3]), 2)
@@ -194,6 +196,7 @@ decl_opr(
         )"""
     },
     complex_grad=True,
+    reference="numpy:roll",
     samples=cases(
         on((2, 3), shift=1),
         on((2, 3), shift=(1, -4), axis=(0, 1)),
@@ -239,6 +242,7 @@ decl_raw_opr(
         "    rows = subtract(rows[1:], rows[:-1])",
         "output = moveaxis(rows, 0, axis)",
     ],
+    reference="_references.arranging:diff",
     samples=cases(on((5,)), on((4, 3), axis=0, n=2), on((2, 3), prepend=0), on((2, 1), n=2)),
     examples="""
     >>> diff(np.array([1, 4, 9, 16]))

@@ -65,6 +65,7 @@ def decl_unique(name, outputs, desc, example):
         grad={"x": Doc(f"_scatter_add(grad, {first}, x)", "A value's first occurrence gets it.")},
         complex_grad=True,
         output_differentiability=[output == "values" for output in outputs],
+        reference=f"_references.arranging:{name}" if name == "unique_values" else f"numpy:{name}",
         samples=cases(on((2, 3)), on(np.array([[3, 1], [3, 2]])), on(()), on((0, 2))),
         examples=example,
         see_also=["unique_values" if name == "unique_all" else "unique_all", "sort"],
@@ -138,6 +139,7 @@ decl_opr(
     dtypes="any",
     out_dtype="bool",
     grad={},
+    reference="_references.arranging:isin",
     samples=cases(
         on(np.array([[1, 2], [3, 4]]), np.array([4, 1, 1])),
         on(np.array([0.5, 2.0]), np.array(2.0), invert=True),

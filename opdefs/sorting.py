@@ -58,6 +58,7 @@ decl_opr(
             "Each element gets the gradient of its new place. Ties keep their order.",
         )
     },
+    reference="_references.arranging:sort",
     examples="""
     >>> sort(np.array([3, 1, 2]))
     array([1, 2, 3])
@@ -74,6 +75,7 @@ decl_opr(
     ),
     out_dtype="int64",
     grad={},
+    reference="_references.arranging:argsort",
     examples="""
     >>> argsort(np.array([30, 10, 20]))
     array([1, 2, 0])
@@ -116,6 +118,7 @@ decl_opr(
         )
     },
     output_differentiability=[True, False],
+    reference="_references.arranging:top_k",
     samples=cases(on((5,), k=2), on((4, 3), k=4, axis=0, largest=False), on((2, 3), k=0)),
     examples="""
     >>> top_k(np.array([1, 5, 3, 5]), 3)
@@ -141,6 +144,7 @@ decl_raw_opr(
     params=[side, Field("sorter", object, None, "Indices that sort ``x1``, if it is not sorted.")],
     returns=[Doc("indices", "Indices into ``x1``, of the shape of ``x2`` and dtype ``int64``.")],
     body=["output = _search(x1 if sorter is None else take(x1, sorter, axis=0), x2, side=side)"],
+    reference="_references.arranging:searchsorted",
     samples=cases(on(np.array([-1.0, 0.0, 0.0, 1.0]), (2, 3)), on(np.arange(3), 1, side="right")),
     examples="""
     >>> searchsorted(np.array([10, 20, 20, 30]), np.array([20, 25]))
@@ -234,6 +238,7 @@ decl_opr(
     shape=nonzero_shapes,
     out_dtype="int64",
     grad={},
+    reference="_references.arranging:nonzero",
     samples=cases(on(np.array([0.0, 2.0, 0.0, -1.0])), on(np.eye(3, dtype=bool)), on((2, 0))),
     examples="""
     >>> nonzero(np.array([[0, 7], [8, 0]]))

@@ -271,6 +271,7 @@ decl_opr(
         ]"""
     },
     complex_grad=True,
+    reference="numpy:meshgrid",
     samples=cases(on((2,), (3,)), on((2,), (3,), (4,), indexing="ij"), on((3,)), on((0,), (2,))),
     examples="""
     >>> x, y = meshgrid(np.array([1, 2, 3]), np.array([10, 20]))

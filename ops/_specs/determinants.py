@@ -34,6 +34,7 @@ decl_linalg(
             "and higher ones are NaN there.",
         )
     },
+    reference="_references.algebra:det",
     samples=SAMPLES,
     examples="""
     >>> linalg.det(np.array([[2, 1], [0, 1]]))
@@ -71,6 +72,7 @@ decl_linalg(
             "The transposed inverse, or NaN where ``sign`` is zero.",
         )
     },
+    reference="_references.algebra:slogdet",
     samples=SAMPLES,
     examples="""
     >>> sign, logabsdet = linalg.slogdet(np.array([[0, 1], [1, 0]]))

@@ -135,6 +135,7 @@ decl_values(
     inputs=[SQUARE],
     shape="(..., n, n) -> (..., n)",
     out_dtype=real_float,
+    reference="_references.algebra:eigvalsh",
     samples=SQUARES,
     examples="""
     >>> linalg.eigvalsh(np.array([[2, 1], [1, 2]]))
@@ -252,6 +253,7 @@ decl_values(
     kernel=lambda x, *, xp: eig(x, xp=xp)[0],
     shape="(..., n, n) -> (..., n)",
     out_dtype=complex_float,
+    reference="_references.algebra:eigvals",
     samples=SQUARES,
     examples="""
     >>> linalg.eigvals(np.array([[0, -1], [1, 0]]))
@@ -391,6 +393,7 @@ decl_values(
     inputs=[MATRICES],
     shape=svdvals_shape,
     out_dtype=real_float,
+    reference="_references.algebra:svdvals",
     samples=cases(on((3, 2)), on((2, 3, 3)), on((2, 4)), on((0, 2))),
     examples="""
     >>> linalg.svdvals(np.array([[3, 0], [0, -4]]))

@@ -48,6 +48,7 @@ reduction(
     shape=chosen_shape,
     dtypes=REAL,
     grad=SHARED_AMONG_TIES,
+    reference="_references.totals:max",
     examples="""
     >>> max(np.array([[1, 7], [5, 2]]), axis=1)
     array([7, 5])
@@ -62,6 +63,7 @@ reduction(
     shape=chosen_shape,
     dtypes=REAL,
     grad=SHARED_AMONG_TIES,
+    reference="_references.totals:min",
     examples="""
     >>> min(np.array([[1, 7], [5, 2]]), axis=1)
     array([1, 2])
@@ -78,6 +80,7 @@ reduction(
     dtypes=REAL,
     out_dtype="int64",
     grad={"x": None},
+    reference="_references.totals:argmax",
     examples="""
     >>> argmax(np.array([[1, 7, 7], [5, 2, 3]]), axis=1)
     array([1, 0])
@@ -94,6 +97,7 @@ reduction(
     dtypes=REAL,
     out_dtype="int64",
     grad={"x": None},
+    reference="_references.totals:argmin",
     examples="""
     >>> argmin(np.array([[4, 7], [5, 2]]))
     array(3)

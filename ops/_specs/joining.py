@@ -212,6 +212,7 @@ decl_opr(
         )
     },
     complex_grad=True,
+    reference="_references.arranging:pad",
     samples=cases(
         on((2, 3), pad_width=1),
         on((2, 3), pad_width=((0, 0), (2, 1)), constant_values=1),

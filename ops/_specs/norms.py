@@ -85,6 +85,7 @@ decl_opr(
         )
     },
     complex_grad=True,
+    reference="numpy.linalg:vector_norm",
     samples=cases(
         on((2, 3)),
         on((2, 3), axis=1, ord=3),
@@ -163,6 +164,7 @@ decl_raw_opr(
         "    raise ValueError(f'ord must be fro, nuc, 1, -1, 2, -2, inf or -inf, got {ord}')",
         "output = output[..., None, None] if keepdims else output",
     ],
+    reference="_references.algebra:matrix_norm",
     samples=cases(
         on((2, 3)),
         *(on((2, 3, 2), ord=ord) for ord in (1, -1, 2, -2, math.inf, -math.inf)),

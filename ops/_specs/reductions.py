@@ -71,6 +71,7 @@ reduction(
         )
     },
     complex_grad=True,
+    reference="_references.totals:sum",
     examples="""
     >>> x = np.array([[1, 2], [3, 4]])
     >>> sum(x)
@@ -95,6 +96,7 @@ reduction(
         )
     },
     complex_grad=True,
+    reference="_references.totals:prod",
     examples="""
     >>> prod(np.array([[1, 2], [3, 4]]), axis=0)
     array([3, 8])
@@ -108,6 +110,7 @@ reduction(
     kernel={"numpy": direct(np.logical_and), "default": on_nonzero("all")},
     out_dtype="bool",
     grad={"x": None},
+    reference="_references.totals:all",
     examples="""
     >>> all(np.array([[True, False], [True, True]]), axis=1)
     array([False,  True])
@@ -121,6 +124,7 @@ reduction(
     kernel={"numpy": direct(np.logical_or), "default": on_nonzero("any")},
     out_dtype="bool",
     grad={"x": None},
+    reference="_references.totals:any",
     examples="""
     >>> any(np.array([[0, 3], [0, 0]]), axis=1)
     array([ True, False])
@@ -134,6 +138,7 @@ reduction(
     kernel=lambda x, *, xp, **fields: cast(xp.sum(x != 0, **fields), np.dtype("int64"), xp),
     out_dtype="int64",
     grad={"x": None},
+    reference="_references.totals:count_nonzero",
     examples="""
     >>> count_nonzero(np.array([[0, 3, 4], [0, 0, 5]]), axis=1)
     array([2, 1])

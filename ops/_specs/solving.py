@@ -65,6 +65,7 @@ decl_linalg(
         )""",
         "x2": "_solve_transposed(x1, grad, x2.ndim == 1)",
     },
+    reference="_references.algebra:solve",
     samples=cases(
         on((3, 3), (3, 2)),
         on((2, 3, 3), (3,)),
@@ -99,6 +100,7 @@ decl_linalg(
     inputs=[SQUARE],
     shape="(..., n, n) -> (..., n, n)",
     grad={"x": "-matmul(matmul(matrix_transpose(result), grad), matrix_transpose(result))"},
+    reference="_references.algebra:inv",
     samples=cases(on((3, 3)), on((2, 2, 2)), on((0, 0))),
     examples="""
     >>> linalg.inv(np.array([[2, 0], [1, 1]]))
@@ -162,6 +164,7 @@ decl_linalg(
         ),
         "rtol": None,
     },
+    reference="_references.algebra:pinv",
     examples="""
     >>> linalg.pinv(np.array([[2, 0], [0, 0], [0, 0]]))
     array([[0.5, 0. , 0. ],
@@ -222,6 +225,7 @@ decl_linalg(
     shape="(..., m, n), (...) -> (...)",
     out_dtype="int64",
     grad={"x, rtol": None},
+    reference="_references.algebra:matrix_rank",
     examples="""
     >>> linalg.matrix_rank(np.array([[1, 2], [2, 4]]))
     array(1)

@@ -49,6 +49,7 @@ decl_linalg(
             "It is Hermitian, so a step along it keeps ``x`` so.",
         )
     },
+    reference="_references.algebra:cholesky",
     samples=cases(on(DEFINITE), on(np.stack([DEFINITE, DEFINITE + 1]), upper=True), on((0, 0))),
     examples="""
     >>> linalg.cholesky(np.array([[4, 2], [2, 10]]))

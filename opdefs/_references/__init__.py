@@ -1,0 +1,1 @@
+"""Plain implementations for ``opdsl test``, which share no code with the kernels."""
