@@ -64,7 +64,7 @@ decl_opr(
 
 decl_raw_opr(
     "_one",
-    desc="The coefficients ``[1]``, in the dtype of ``x``.",
+    desc="The coefficients ``[1]``, as an array of the kind and dtype of ``x``.",
     inputs=["x"],
-    body="output = ones((1,), dtype=x.dtype)",
+    body="output = reshape(ones_like(sum(x)), (1,))",
 )
