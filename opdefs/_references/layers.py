@@ -64,6 +64,9 @@ def avg_pool2d(x, *, kernel_size, stride, padding, count_include_pad, **window):
 
 
 def conv2d(x, weight, bias, *, groups, **window):
+    if np.any(window["padding"]) and not np.isfinite(weight).all():
+        raise NotImplementedError("a backend may or may not multiply the padding")
+
     def filtered(rows, columns):
         parts = np.split(_window(x, rows, columns, 0), groups, -3), np.split(weight, groups)
         sums = [np.einsum("...chw,ochw->...o", *pair) for pair in zip(*parts, strict=True)]
