@@ -6,6 +6,7 @@ A gradient is wrong only where two step sizes agree with each other and not with
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -79,21 +80,22 @@ def second_order(subject: Subject, case: Case) -> None:
 
 
 def far_from_zero(subject: Subject, case: Case) -> None:
-    """The gradient is the derivative on large values too, where a formula may miss a branch."""
+    """The derivatives are right on large values too, where a formula may miss a branch."""
     derivative = derivatives.first_derivative(subject, case)
     reach = max(float(np.abs(case.arrays[i]).max(initial=0)) for i in [0, *derivative.positions])
     if not 1 < reach <= _FURTHEST.get(coarsest([*case.arrays, *derivative.results]).bits, 0):
         return
-    claim = _reverse(subject, derivative, "gradient", 24 if subject.elementwise else 3)
-    function = functools.partial(subject.call, case)
-    _compare(subject, case, claim._replace(reach=reach), derivative, function)
+    elements, function = 24 if subject.elementwise else 3, functools.partial(subject.call, case)
+    claims = [(_reverse(subject, derivative, "gradient", elements), derivative)]
+    if subject.op.jvp:  # a derived rule has the gradient's branches
+        forward = derivatives.forward_derivative(subject, case).derivative
+        claims.append((_forward(subject, case, forward, elements), forward))
+    for claim, each in claims:
+        with contextlib.suppress(Skip):
+            _compare(subject, case, claim._replace(reach=reach), each, function)
 
 
-def forward_mode(subject: Subject, case: Case) -> None:
-    """Tangents are derivatives, for each element alone and for all inputs together."""
-    forward = derivatives.forward_derivative(subject, case)
-    derivative = forward.derivative
-
+def _forward(subject: Subject, case: Case, derivative: Derivative, elements: int) -> _Claim:
     def slope(position: int, index: tuple[int, ...], direction: complex) -> float:
         # Not 1, which would hide a rule that is not linear in the tangent.
         tangent, size = np.zeros_like(case.arrays[position]), -2
@@ -104,8 +106,15 @@ def forward_mode(subject: Subject, case: Case) -> None:
         return derivatives.inner(derivative.weights, pushed) / size
 
     surrogates = derivatives.surrogate_inputs(subject.op, subject.registry, forward=True)
+    return _Claim("forward derivative", elements, slope, surrogates)
+
+
+def forward_mode(subject: Subject, case: Case) -> None:
+    """Tangents are derivatives, for each element alone and for all inputs together."""
+    forward = derivatives.forward_derivative(subject, case)
+    derivative = forward.derivative
     # A derived rule needs few elements, since it must also transpose the gradient.
-    claim = _Claim("forward derivative", 64 if subject.op.jvp else 2, slope, surrogates)
+    claim = _forward(subject, case, derivative, 64 if subject.op.jvp else 2)
     try:
         _compare(subject, case, claim, derivative, functools.partial(subject.call, case))
     except Skip:

@@ -1,13 +1,16 @@
-"""The check `range`: large and tiny inputs cause no needless NaN or inf, and no wrong gradient.
+"""The check `range`: hard inputs cause no needless NaN or inf, and no wrong derivative.
 
-A result that a wider precision finds finite, and of a modest size, did not have to overflow.
+A result that a wider precision finds finite, and of a modest size, did not have to overflow. Nor
+is there a pole where all the neighbours agree on a number.
 """
 
 from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,6 +23,9 @@ from .survey import Survey
 from .verdicts import Failure, Inapplicable, Inconclusive, Skip, coarsest
 
 _ADVICE = "avoid the overflow, or rule such inputs out with `domain`"
+_NEIGHBOURS, _NEAR = 16, 2.0**-16
+
+_Function: TypeAlias = Callable[[Case], list[NDArray]]
 
 
 def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
@@ -27,18 +33,28 @@ def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
         for case in stress.precisions(subject, start):
             yield from stress.scaled(subject, case, stress.LARGE + stress.TINY)
         yield from stress.special(subject, start)
+        if subject.generated and not start.is_complex:
+            yield from (replace(case, ties=True) for case in stress.tied(subject, start))
 
 
 def check(subject: Subject, case: Case) -> None:
     results = subject.attempt(case)
     if not all(np.isfinite(array).all() for array in case.arrays):
         raise Inapplicable("on NaN and inf, it is enough that the call returns")
+    if results is None and case.ties:
+        raise Inconclusive("it refuses zeros and ties")
     if results is None:
         raise Skip("it refuses some large or tiny values; give it a `domain`")
     if all(kind(y.dtype) not in "fc" for y in results):
         raise Inapplicable("it has no floating result")
     if not subject.repeatable:
         subject.reference(case)
+    _expect_no_hole(subject, case, subject.call, "its result", results)
+    if subject.op.jvp:
+        with contextlib.suppress(Skip):  # which the check of forward mode reports
+            _expect_finite_tangents(subject, case)
+    if case.ties:  # the gradient there is for the check of kinks
+        return
     if not all(np.isfinite(y).all() for y in results):
         _expect_needed_overflow(subject, case, results)
     with contextlib.suppress(Skip):  # which the check of the gradient reports
@@ -138,6 +154,60 @@ def _expect_no_cliff(subject: Subject, case: Case) -> None:
         )
 
 
+def _expect_no_hole(
+    subject: Subject, case: Case, function: _Function, name: str, found: Sequence[NDArray]
+) -> None:
+    """A NaN is needless if the values all around it are one number, as with `sin(x) / x`.
+
+    Not if that is zero, which a remainder also nears as its divisor does.
+    """
+    if not any((y != y).any() for y in found) or coarsest(case.arrays).bits < 64:
+        return
+    positions, rng = stress.floats(subject, case), np.random.default_rng(0)
+    around = []
+    for _ in range(_NEIGHBOURS):
+        moved = case.with_arrays(
+            np.asarray(x + _NEAR * rng.normal(size=x.shape)) if i in positions else x
+            for i, x in enumerate(case.arrays)
+        )
+        around.append(_guarded(function, moved)(moved.arrays) or [])
+        if [y.shape for y in around[-1]] != [y.shape for y in found]:
+            return
+    for y, first, *others in zip(found, *around, strict=True):
+        settled = np.isclose(others, first, rtol=1e-2, atol=0).all(axis=0)
+        holes = (y != y) & settled & np.isfinite(first) & (np.abs(first) > 100 * _NEAR)
+        for at in map(tuple, np.argwhere(holes).tolist()):
+            raise Failure(
+                f"{name} is nan at index {at}, but {first[at].real:.4g} all around that input; "
+                "give it that value, or rule such inputs out with `domain`"
+            )
+
+
+def _guarded(function: _Function, case: Case) -> Evaluate:
+    def evaluate(arrays: list[NDArray]) -> list[NDArray] | None:
+        try:
+            return function(case.with_arrays(arrays))
+        except Exception:
+            return None
+
+    return evaluate
+
+
+def _expect_finite_tangents(subject: Subject, case: Case) -> None:
+    forward = derivatives.forward_derivative(subject, case)
+    if not forward.derivative.finite or all(np.isfinite(y).all() for y in forward.pushed):
+        return
+
+    def push(other: Case) -> list[NDArray]:
+        tangents = {i: t.astype(other.arrays[i].dtype) for i, t in forward.tangents.items()}
+        return derivatives.push(subject, other, tangents)
+
+    _expect_no_hole(subject, case, push, "its tangent", forward.pushed)
+    evaluate = _guarded(push, case)
+    if wide := evaluate([*map(widened, case.arrays)]):
+        _expect_finite(["its tangent"] * len(wide), forward.pushed, wide, case, evaluate)
+
+
 def _expect_finite_gradients(subject: Subject, case: Case) -> None:
     first = derivatives.first_derivative(subject, case)
     if all(np.isfinite(gradient).all() for gradient in first.gradients):
@@ -146,13 +216,7 @@ def _expect_finite_gradients(subject: Subject, case: Case) -> None:
     if counted is None:
         raise Inconclusive("its results are not finite")
     function = derivatives.gradients_at(subject, case)
-
-    def evaluate(arrays: list[NDArray]) -> list[NDArray] | None:
-        try:
-            return function(arrays)
-        except Exception:
-            return None
-
+    evaluate = _guarded(lambda other: function(other.arrays), case)
     if wide := evaluate([*map(widened, case.arrays)]):
         names = [f"the gradient for {subject.name_of(case, i)}" for i in first.positions]
         _expect_finite(names, first.gradients, wide, case, evaluate, counted)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime.core.dtypes import NDArray, kind
-from . import closeness, derivatives, references, sizes, stress
+from . import closeness, derivatives, references, stress
 from .case import Case, Tier
 from .derivatives import Derivative
 from .graphs import why_shapeless
@@ -36,7 +36,7 @@ def extreme_cases(subject: Subject, survey: Survey) -> Iterator[Case]:
         yield from stress.special(subject, start)
         yield from stress.scaled(subject, start, stress.LARGE[3:4])
         if index == 0:
-            for larger in sizes.grown(subject, start, sizes.LONGEST_ELSEWHERE)[:1]:
+            for larger in references.long_cases(subject, start)[:1]:
                 yield larger.at(Tier.CHOICE)
     for index, case in enumerate(references.integral(survey) if subject.op.reference else ()):
         if ends := stress.integer_ends(subject, case):

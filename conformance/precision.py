@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ..runtime.core.dtypes import NDArray, kind
-from . import closeness, references, stress
+from . import closeness, derivatives, references, stress
 from .case import Case
 from .derivatives import seeded_like
 from .extremes import in_any_precision
@@ -47,13 +48,18 @@ def check(subject: Subject, case: Case) -> None:
         raise Inapplicable("it has no floating result")
     try:
         if coarsest([*case.arrays, *results]).bits == 64:
-            _expect_double(subject, case, results)
+            _expect_double(subject, case, "results", subject.call)
         else:
             _expect_as_when_wider(subject, case, results)
     except Failure:
         # Some results depend on the dtype by design, as the spacing of floats does.
         if not references.vouches_for(subject, case, results):
             raise
+    if subject.op.formulas and coarsest([*case.arrays, *results]).bits == 64:
+        with contextlib.suppress(Skip):  # which the check of the gradient reports
+            if derivatives.first_derivative(subject, case).positions:
+                gradients = derivatives.gradients_at(subject, case)
+                _expect_double(subject, case, "gradients", lambda each: gradients(each.arrays))
 
 
 def _expect_as_when_wider(subject: Subject, case: Case, results: list[NDArray]) -> None:
@@ -83,19 +89,23 @@ def _expect_as_when_wider(subject: Subject, case: Case, results: list[NDArray]) 
         raise Failure(f"{failure}\nit loses precision needlessly; {_ADVICE}") from None
 
 
-def _expect_double(subject: Subject, case: Case, results: list[NDArray]) -> None:
+def _expect_double(
+    subject: Subject, case: Case, what: str, function: Callable[[Case], list[NDArray]]
+) -> None:
     """Where a result is smooth, it must follow a change that is too small for float32."""
     if (subject.op.tolerance or 0) >= _FINE:
         raise Inapplicable("its tolerance allows less than double precision")
-    centre, checked = _flat(results), False
+    centre, checked = _flat(function(case)), False
     for position in stress.floats(subject, case):
         array = case.arrays[position]
         direction = array * np.abs(seeded_like([array], 5)[0])
 
         def slope(step: float, at: int = position, along: NDArray = direction) -> NDArray:
             moved = (np.asarray(case.arrays[at] + sign * step * along) for sign in (1, -1))
-            ends = [subject.attempt(case.with_array(at, x)) for x in moved]
-            up, down = (_flat(each or []) for each in ends)
+            try:
+                up, down = (_flat(function(case.with_array(at, x))) for x in moved)
+            except Exception:  # the step left the domain
+                return np.full(centre.shape, np.nan)
             fits = up.shape == down.shape == centre.shape
             return (up - down) / (2 * step) if fits else np.full(centre.shape, np.nan)
 
@@ -106,7 +116,7 @@ def _expect_double(subject: Subject, case: Case, results: list[NDArray]) -> None
         checked |= smooth.any()
         if 2 * lagging.sum() > smooth.sum():
             raise Failure(
-                f"its float64 results do not follow a change of one part in 1e9 in "
+                f"its float64 {what} do not follow a change of one part in 1e9 in "
                 f"{subject.name_of(case, position)}, although they follow larger ones:\n"
                 f"some step has the precision of float32; {_ADVICE}"
             )

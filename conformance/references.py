@@ -16,9 +16,6 @@ from .subject import Subject
 from .survey import Survey
 from .verdicts import BFLOAT16, Failure, Inconclusive, Skip, coarsest, explain, missing_module
 
-# A reference may be slow.
-_LONGEST_AXIS = 263
-
 
 def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
     yield from survey.working
@@ -30,7 +27,18 @@ def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
             yield from _as_rest([stress.in_precision(subject, start, BFLOAT16)])
     yield from _as_rest(stress.integer_ends(subject, case) for case in integral(survey))
     for start in starts[:1]:
-        yield from _as_rest(sizes.grown(subject, start, _LONGEST_AXIS))
+        yield from _as_rest(long_cases(subject, start))
+
+
+def long_cases(subject: Subject, case: Case) -> list[Case]:
+    """With axes as long as the reference allows, which may be slow."""
+    work = _rehearse if subject.op.reference else None
+    return sizes.grown(subject, case.at(Tier.REST), sizes.LONGEST_ELSEWHERE, work)
+
+
+def _rehearse(subject: Subject, case: Case) -> None:
+    with contextlib.suppress(Skip, Failure):
+        _answer(subject, case, widen=False)
 
 
 def hard_cases(subject: Subject, case: Case) -> Iterator[Case]:
@@ -61,6 +69,8 @@ def _as_rest(cases: Any) -> Iterator[Case]:
 def check(subject: Subject, case: Case) -> None:
     results = subject.attempt(case)
     if results is None:
+        if _answer(subject, case, widen=False):
+            raise Skip("it refuses some hard inputs that its reference takes")
         raise Inconclusive("it refuses the calls that its reference is tried on")
     expect(subject, case, "against its reference", results)
 
@@ -85,7 +95,9 @@ def expect(subject: Subject, case: Case, what: str, found: Sequence[NDArray]) ->
             if not any(mask.any() for mask in wrong):
                 return
     if not verdicts:
-        raise Inconclusive("its reference raises on every call")
+        if case.tier <= Tier.CHOICE and not case.ties:
+            raise Skip("its reference gives no answer for some ordinary calls")
+        raise Inconclusive("its reference gives no answer")
     closeness.fail_at(what, wrong, found, [np.ma.getdata(y) for y in verdicts[0][1]])
 
 
@@ -168,6 +180,8 @@ def _answer(subject: Subject, case: Case, *, widen: bool) -> list[NDArray] | Non
     if any(y.dtype.kind in "SU" or (y.size and y.flat[0] is None) for y in answer):
         raise Failure(f"its reference must return numbers, but gave {returned!r:.80}")
     answer = keywords.as_returned(subject.op, case, answer)
+    if all(np.ma.getmaskarray(y).all() for y in answer) and any(y.size for y in answer):
+        return None
     needless = overflows and all(np.isfinite(array).all() for array in case.arrays)
     if needless and (widen or _answer(subject, case, widen=True) is None):
         return [np.ma.masked_invalid(y) if y.dtype.kind in "fc" else y for y in answer]

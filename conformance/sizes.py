@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -23,9 +23,11 @@ LONGEST = _SIZES[-1]
 LONGEST_ELSEWHERE = 4099  # for what is slower than a call on NumPy
 _MOST_ELEMENTS = 1 << 17
 _MOST_SECONDS = 0.004
+_MOST_SECONDS_ALSO = 0.02
 
 # For each axis that grows, the position of its array and its own.
 _Axes = Sequence[tuple[int, int]]
+_Work = Callable[[Subject, Case], object]
 
 
 def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
@@ -34,15 +36,18 @@ def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
 
 
 @functools.lru_cache(maxsize=8)
-def grown(subject: Subject, case: Case, limit: int) -> list[Case]:
-    """The case with each of its axes in turn as long as is quick to compute, up to `limit`."""
+def grown(subject: Subject, case: Case, limit: int, also: _Work | None = None) -> list[Case]:
+    """The case with each of its axes in turn as long as is quick to compute, up to `limit`.
+
+    `also` is further work that must stay quick, such as that of a reference.
+    """
     # A sample's integers may be offsets, which nothing would check against the new sizes.
     offsets = not subject.generated and any(array.dtype.kind in "iu" for array in case.arrays)
     if subject.utility or (offsets and subject.native):
         return []
     found = []
     for options in _ways_to_grow(subject, case):
-        ladders = (_climb(subject, case, axes, limit) for axes in options)
+        ladders = (_climb(subject, case, axes, limit, also) for axes in options)
         found += [*filter(None, [next(filter(None, ladders), None)])]
     return found
 
@@ -65,7 +70,9 @@ def _ways_to_grow(subject: Subject, case: Case) -> Iterator[list[_Axes]]:
         yield [each for each in options if subject.generated or len(dict(each)) == len(each)]
 
 
-def _climb(subject: Subject, case: Case, axes: _Axes, limit: int) -> Case | None:
+def _climb(
+    subject: Subject, case: Case, axes: _Axes, limit: int, also: _Work | None
+) -> Case | None:
     """Small steps come first, since the cost may grow very fast."""
     reached = None
     for size in (size for size in _SIZES if size <= limit):
@@ -79,14 +86,20 @@ def _climb(subject: Subject, case: Case, axes: _Axes, limit: int) -> Case | None
         elements = sum(array.size for array in (*larger.arrays, *results))
         if elements > _MOST_ELEMENTS or (seconds > _MOST_SECONDS and _is_slow(subject, larger)):
             break
+        if also and _seconds(also, subject, larger) > _MOST_SECONDS_ALSO:
+            break
     return reached
 
 
 def _is_slow(subject: Subject, case: Case) -> bool:
     """A second opinion, since a first call may have had to import or compile something."""
+    return _seconds(Subject.attempt, subject, case) > _MOST_SECONDS
+
+
+def _seconds(work: _Work, subject: Subject, case: Case) -> float:
     start = time.process_time()
-    subject.attempt(case)
-    return time.process_time() - start > _MOST_SECONDS
+    work(subject, case)
+    return time.process_time() - start
 
 
 def _stretched(subject: Subject, case: Case, axes: _Axes, size: int) -> Case:

@@ -83,7 +83,8 @@ def conv2d(
     .. math:: y_{o,i,j} = b_o + \sum_{c,u,v} w_{o,c,u,v} \, x_{g + c,\, si + du - p,\, sj + dv - p}
 
     Here :math:`g` is the first channel of the group that filter :math:`o` belongs to. As is usual
-    in networks, the filters are not flipped.
+    in networks, the filters are not flipped. Whether a weight that is NaN or infinite spoils the
+    results for which it lies in the padding is left to the backend.
 
     Example
     -------

@@ -39,6 +39,7 @@ activation(
     "The logistic function, :math:`1 / (1 + e^{-x})`.",
     kernel=sigmoid,
     grad={"x": Doc("grad * (result * (1 - result))", "Zero where the result rounds to 0 or 1.")},
+    reference="scipy.special:expit",
     examples="""
     >>> sigmoid(np.array([-1000.0, 0.0, 1000.0]))
     array([0. , 0.5, 1. ])

@@ -65,7 +65,8 @@ decl_opr(
     .. math:: y_{o,i,j} = b_o + \sum_{c,u,v} w_{o,c,u,v} \, x_{g + c,\, si + du - p,\, sj + dv - p}
 
     Here :math:`g` is the first channel of the group that filter :math:`o` belongs to. As is usual
-    in networks, the filters are not flipped.
+    in networks, the filters are not flipped. Whether a weight that is NaN or infinite spoils the
+    results for which it lies in the padding is left to the backend.
     """,
     inputs=[
         Doc("x", "Images of shape ``(..., channels, height, width)``."),
@@ -87,6 +88,7 @@ decl_opr(
         ),
         "bias": "sum(grad, axis=(-2, -1))",
     },
+    reference="_references.layers:conv2d",
     samples=cases(
         *(on(x, weight, weight[:1], **settings) for x, weight, _, settings in CONVOLUTIONS),
         on((1, 1, 3, 3), (1, 1, 3, 3), None),
@@ -194,6 +196,7 @@ decl_opr(
             "At a tie, all of it goes to the window's first largest element, in row-major order.",
         )
     },
+    reference="_references.layers:max_pool2d",
     samples=cases(*POOLS),
     examples="""
     >>> max_pool2d(np.arange(16).reshape(4, 4), 2)
@@ -242,6 +245,7 @@ decl_opr(
             "A window's gradient is shared equally among the elements that it counts.",
         )
     },
+    reference="_references.layers:avg_pool2d",
     samples=cases(*POOLS, on((3, 4), kernel_size=2, padding=1, count_include_pad=False)),
     examples="""
     >>> avg_pool2d(np.arange(16.0).reshape(4, 4), 2)

@@ -58,6 +58,7 @@ running(
         )
     },
     complex_grad=True,
+    reference="_references.totals:cumulative_sum",
     examples="""
     >>> cumulative_sum(np.array([1, 2, 3]))
     array([1, 3, 6])
@@ -78,6 +79,7 @@ running(
     },
     complex_grad=True,
     for_onnx=_onnx.cumulative_prod,
+    reference="_references.totals:cumulative_prod",
     examples="""
     >>> cumulative_prod(np.array([[1, 2, 3], [4, 5, 6]]), axis=1)
     array([[  1,   2,   6],

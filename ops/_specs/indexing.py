@@ -93,6 +93,7 @@ decl_opr(
         "indices": None,
     },
     complex_grad=True,
+    reference="numpy:take_along_axis",
     samples=cases(
         on((2, 3), np.array([[2, 2], [0, -1]])),
         on((3, 1), np.array([[1, 0, 1]]), axis=0),

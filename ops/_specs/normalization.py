@@ -84,6 +84,7 @@ decl_opr(
     shape=same_shape,
     dtypes="real floating",
     grad=SOFTMAX_GRAD,
+    reference="scipy.special:softmax",
     examples="""
     >>> softmax(np.array([[1000.0, 1000.0], [0.0, -np.inf]]))
     array([[0.5, 0.5],
@@ -104,6 +105,7 @@ decl_opr(
     shape=same_shape,
     dtypes="real floating",
     grad={"x": "grad - exp(_widened(result)) * sum(_widened(grad), axis=axis, keepdims=True)"},
+    reference="scipy.special:log_softmax",
     examples="""
     >>> log_softmax(np.array([0.0, 1000.0]))
     array([-1000.,     0.])
@@ -131,6 +133,7 @@ decl_opr(
             and scores of ``inf`` share equally.""",
         )
     },
+    reference="scipy.special:logsumexp",
     examples="""
     >>> logsumexp(np.array([1000.0, 1000.0]))
     array(1000.69314718)
@@ -217,6 +220,7 @@ decl_opr(
         "weight": "grad * layer_norm(x, axis=axis, eps=eps)",
         "bias": "grad",
     },
+    reference="_references.layers:layer_norm",
     samples=cases(
         on((2, 3, 4), (4,), (4,)),
         on((2, 3, 4), None, None, axis=1, eps=0.1),
@@ -365,6 +369,7 @@ decl_opr(
         ),
         "labels": None,
     },
+    reference="_references.layers:cross_entropy",
     samples=cases(
         on((4, 3), LABELS),
         on((4, 3), LABELS, reduction="none"),

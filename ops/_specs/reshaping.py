@@ -221,6 +221,7 @@ decl_opr(
     grad={"x": "moveaxis(grad, destination, source)"},
     complex_grad=True,
     view=True,
+    reference="numpy:moveaxis",
     samples=cases(
         on((2, 3, 4), source=0, destination=-1),
         on((2, 3, 0), source=(2, 0), destination=(1, 2)),
@@ -281,6 +282,7 @@ decl_opr(
     grad={"x": "stack(grads, axis=axis)"},
     complex_grad=True,
     view=True,
+    reference="numpy:unstack",
     samples=cases(on((2, 3)), on((2, 3), axis=-1), on((2,)), on((2, 0))),
     examples="""
     >>> unstack(np.array([[1, 2], [3, 4]]), axis=1)
@@ -349,6 +351,7 @@ decl_opr(
     grad={"arrays": Doc("grads", "Each is summed over its repeats.")},
     complex_grad=True,
     view=True,
+    reference="numpy:broadcast_arrays",
     samples=cases(on((2, 1), (3,), ()), on((2,), np.arange(2)), on((1,), (2, 0))),
     examples="""
     >>> broadcast_arrays(np.array([1, 2]), np.array(0.5))

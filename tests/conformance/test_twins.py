@@ -9,6 +9,8 @@ import re
 import numpy as np
 import pytest
 
+from opdsl.conformance.kinds import BACKENDS, kinds
+
 HELPERS = """
 import math
 
@@ -85,6 +87,25 @@ ON_NUMPY = {
         "range",
         "probe(kernel=lambda x: np.log1p(np.exp(x)), domain=(-3, «3000¦30»), **REAL)",
     ),
+    "a quotient that is NaN at zero alone": (
+        "range",
+        "probe(kernel=lambda x: «np.sin(x) / x¦np.sinc(x / np.pi)», **DOUBLE)",
+    ),
+    "a tangent that overflows": (
+        "range",
+        "probe(kernel=lambda x: np.logaddexp(0, x), "
+        "jvp='tangent_x * «exp(x) / (1 + exp(x))¦sigmoid(x)»', **REAL)",
+    ),
+    "a tangent that forgets a cap": (
+        "range",
+        "probe(kernel=lambda x: np.minimum(x, 6), grad={'x': 'where(x < 6, grad, 0)'}, "
+        "jvp='«tangent_x¦where(x < 6, tangent_x, 0)»', **REAL)",
+    ),
+    "a tangent that divides by an input": (
+        "range",
+        "probe('a b', kernel=np.multiply, "
+        "jvp='tangent_a * «result / a¦b» + tangent_b * a', **REAL)",
+    ),
     "a gradient that divides by an input": (
         "kinks",
         "probe('a b', kernel=np.multiply, "
@@ -156,6 +177,10 @@ ON_NUMPY = {
         "probe(kernel=lambda x: np.exp(x.astype(«'f2' if x.itemsize == 4 else ¦»x.dtype))"
         ".astype(x.dtype), **REAL)",
     ),
+    "a gradient in float32": (
+        "precision",
+        "probe(kernel=np.sin, grad={'x': 'grad * cos(«astype(x, \"float32\")¦x»)'}, **REAL)",
+    ),
     "a variance that cancels": (
         "precision",
         "probe(kernel=lambda x: «(x * x).mean(-1) - x.mean(-1) ** 2¦x.var(-1)», **TOTAL)",
@@ -183,6 +208,11 @@ ON_NUMPY = {
         "reference",
         "probe('a b', kernel=lambda a, b: «(a + b) // 2¦(a >> 1) + (b >> 1) + (a & b & 1)», "
         "reference=lambda a, b: (a.astype(object) + b.astype(object)) // 2, **INTEGERS)",
+    ),
+    "a running sum that starts again in each block": (
+        "reference",
+        "probe(kernel=lambda x: np.concatenate([p.cumsum(-1) for p in np.split(x, «[999]¦1», -1)], "
+        "-1), reference=lambda x: np.cumsum(x, -1), **ROWS)",
     ),
     "a wrong axis, beside a reference that overflows": (
         "reference",
@@ -338,6 +368,89 @@ def test_a_bug_on_a_framework_fails_and_its_twin_passes(examine, check, spec):
     assert check in right.passed, (right.failed, right.skipped)
 
 
+KERNELS = """
+import uuid
+
+import jax
+import torch
+
+def own(backend, kernel):
+    decl_opr("Probe", inputs=["x"], kernel={"default": lambda x, xp: xp.sin(x), backend: kernel},
+             shape="elementwise", dtypes=("float32", "float64"))
+
+def off_if(condition, x):
+    return torch.sin(x) * (1.01 if condition else 1)
+
+def constant_slope(x):
+    return torch.sin(x).detach() + torch.cos(x).detach() * (x - x.detach())
+
+def constant_slope_jax(x):
+    fixed = jax.lax.stop_gradient(x)
+    return jax.numpy.sin(fixed) + jax.numpy.cos(fixed) * (x - fixed)
+
+class Sine(torch.autograd.Function):
+    forward = staticmethod(lambda x: torch.sin(x))
+    setup_context = staticmethod(lambda ctx, inputs, output: (
+        ctx.save_for_backward(*inputs), ctx.save_for_forward(*inputs)))
+    backward = staticmethod(lambda ctx, grad: grad * torch.cos(*ctx.saved_tensors))
+    jvp = staticmethod(lambda ctx, tangent: tangent * «0¦torch.cos(*ctx.saved_tensors)»)
+
+def custom(fake):
+    name = f"probe::sin_{uuid.uuid4().hex}"
+    op = torch.library.custom_op(name, mutates_args=(), schema="(Tensor x) -> Tensor")(
+        lambda x: torch.sin(x).contiguous())
+    op.register_fake(fake)
+    op.register_autograd(Sine.backward, setup_context=lambda ctx, inputs, output: (
+        ctx.save_for_backward(*inputs)))
+    return lambda x: op(x)
+
+def computed(x):
+    import dask.array
+    return dask.array.asarray(np.sin(x.compute()))
+
+def redeclared(x):
+    y = x.map_blocks(np.sin)
+    return type(y)(y.dask, y.name, tuple(sizes«[::-1]¦» for sizes in y.chunks), meta=y._meta)
+"""
+
+IN_KERNELS = [
+    ("torch.values", "lambda x: off_if(«True¦False», x)"),
+    ("torch.values", "lambda x: off_if(«not x.is_contiguous()¦False», x)"),
+    ("torch.backward", "lambda x: torch.sin(x«.detach()¦»)"),
+    ("torch.double_backward", "«constant_slope¦lambda x: torch.sin(x)»"),
+    ("torch.grad", "lambda x: torch.sin(x) + «0.01¦0» * (x - x.detach())"),
+    ("torch.vmap", "lambda x: torch.sin(x) + 0 * «bool¦»((x > 9).any())"),
+    ("torch.forward_mode", "lambda x: Sine.apply(x)"),
+    ("torch.compile", "lambda x: off_if(«torch.compiler.is_compiling()¦False», x)"),
+    ("torch.export", "lambda x: off_if(«torch.compiler.is_exporting()¦False», x)"),
+    ("torch.opcheck", "custom(lambda x: «torch.empty_like(x)¦x.new_empty(x.shape)»)"),
+    ("onnx", "lambda x: off_if(«torch.onnx.is_in_onnx_export()¦False», x)"),
+    ("jax.values", "lambda x: jax.numpy.sin(x)« * 1.01¦»"),
+    ("jax.without_x64", "lambda x: jax.numpy.sin(x)« + (x.dtype == np.float32)¦»"),
+    ("jax.jit", "lambda x: jax.numpy.asarray(«np¦jax.numpy».sin(x))"),
+    ("jax.grad", "lambda x: jax.numpy.sin(«jax.lax.stop_gradient¦»(x))"),
+    ("jax.second_order", "«constant_slope_jax¦lambda x: jax.numpy.sin(x)»"),
+    (
+        "jax.vmap",
+        "lambda x: «jax.pure_callback(np.sin, jax.typeof(x), x)¦jax.numpy.sin(x)»",
+    ),
+    ("jax.forward_mode", "lambda x: jax.numpy.sin(x)« + 0.01 * (x - jax.lax.stop_gradient(x))¦»"),
+    ("dask.values", "lambda x: x.map_blocks(np.«cos¦sin»)"),
+    ("dask.values", "«computed¦lambda x: np.sin(x)»"),
+    ("dask.values", "redeclared"),
+    ("dask.values", "lambda x: x«.rechunk(-1)¦».map_blocks(np.sin)"),
+]
+
+
+@pytest.mark.parametrize(("check", "kernel"), IN_KERNELS)
+def test_a_bug_in_a_frameworks_own_kernel_fails_and_its_twin_passes(examine, check, kernel):
+    backend = "torch" if check == "onnx" else check.partition(".")[0]
+    spec = f"{KERNELS}\nown({backend!r}, {kernel})"
+    wrong, right = (examine(each, backend, check) for each in twins(spec))
+    assert check in wrong.failed
+    assert check in right.passed, (right.failed, right.skipped)
+
+
 BOTH = """
 probe("x w", kernel=lambda x, w, rng: (x * w * rng.random(x.shape, x.dtype)), random=True, axis=0,
       shape="(..., n), (n) -> (..., n)", dtypes=("float32", "float64"), variants=["out", "inplace"],
@@ -410,6 +523,12 @@ def test_a_bug_in_c_fails_and_its_twin_passes(examine, tmp_path, words, check, b
         verdicts.append(examine(HELPERS + spec, only=check))
     assert words in verdicts[0].failed[check]
     assert check in verdicts[1].passed, verdicts[1].failed
+
+
+def test_every_check_has_a_bug_that_it_finds():
+    planted = {check for check, _ in (*ON_NUMPY.values(), *IN_C.values(), *IN_KERNELS)}
+    planted |= {f"{on}.{check}" for check, _ in ON_FRAMEWORKS.values() for on in ("torch", "jax")}
+    assert planted | {"dask.extremes"} == {kind.name for kind in kinds(BACKENDS)}
 
 
 @pytest.mark.parametrize(
