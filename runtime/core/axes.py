@@ -36,7 +36,9 @@ def apply_along(
     """As for a gufunc, `axis` counts in each array's own dimensions."""
     moved = list(operands)
     for position, operand in enumerate(operands):
-        if operand is not None and min(position, len(op.inputs) - 1) - op.random in having.inputs:
+        # A seed is no declared input, and the members of a variadic one count as the last.
+        declared = min(position, len(op.inputs) - 1) - op.random
+        if operand is not None and declared in having.inputs:
             moved[position] = _moved(op, op.label(position), operand, axis, -1)
     try:
         results = apply(moved)
@@ -53,9 +55,9 @@ def _moved(op: Primitive, label: str, array: Any, source: int, destination: int)
     if on_host := is_host_data(array):
         array = as_numpy(op.name, label, array)
     rank = array.ndim
-    for axis in (destination, source) if source == -1 else (source,):
-        if not -rank <= axis < rank:
-            raise blame(op.name, np.exceptions.AxisError(axis, rank, label), ShapeError)
+    axis = destination if source == -1 else source  # the one that the caller gave
+    if not -rank <= axis < rank:
+        raise blame(op.name, np.exceptions.AxisError(axis, rank, label), ShapeError)
     if source % rank == destination % rank:
         return array
     return (np.moveaxis if on_host else builtin("moveaxis"))(array, source, destination)

@@ -45,6 +45,8 @@ def seed_for(name: str, rng: Any, inputs: Sequence[Any]) -> Any:
     source, use = stream.source, next(stream.uses)
     backend, peer = choose(name, inputs)
     if isinstance(source, int):
+        if peer is None and foreign.hooks.torch_governs_draws():
+            backend = foreign.hooks.torch_backend()
         return backend.fixed_seed(name, seeds.moved(seeds.as_seed(source), "use", use), peer)
     if foreign.symbolic_type(source):
         if foreign.is_instance(source, "torch", "SymInt"):
@@ -64,7 +66,7 @@ def seed_for(name: str, rng: Any, inputs: Sequence[Any]) -> Any:
         raise ParamError(name, problem)
     refuse_trace_of_opdsl(name)
     in_torch = alone and foreign.is_instance(source, "torch", "Generator")
-    # On the host it would be drawn once for all runs of a graph, or all members of a batch.
+    # A seed from NumPy would be drawn once for all runs of a graph, or all members of a batch.
     if in_torch or (peer is None and foreign.hooks.torch_governs_draws()):
         backend = foreign.hooks.torch_backend()
     return backend.draw(name, source, peer)
@@ -108,16 +110,16 @@ def _to_seed(array: Any, *, by: tuple[int, int], xp: Any) -> Any:
     return xp.concat([xp.astype(xp.reshape(word, (1,)), xp.int32) + n for word, n in pairs])
 
 
-_TYPED: dict[str, Any] = {
+_GIVES_SEED: dict[str, Any] = {
     "shape": loaded(lambda *shapes, **fields: SEED.shape),
     "out_dtype": (SEED.dtype.name,),
     "formulas": (),
 }
-_TO_SEED = Primitive("seed", ["rng"], kernels={"default": loaded(_to_seed)}, **_TYPED)
+_TO_SEED = Primitive("seed", ["rng"], kernels={"default": loaded(_to_seed)}, **_GIVES_SEED)
 
 
 @functools.cache
 def drawing(name: str) -> Primitive:
     """The operator by which a graph draws a seed for the operator `name`, at each run."""
     kernels = {"default": loaded(seeds.draw)}
-    return Primitive(f"{name}'s draw", kernels=kernels, side_effect=True, **_TYPED)
+    return Primitive(f"{name}'s draw", kernels=kernels, side_effect=True, **_GIVES_SEED)

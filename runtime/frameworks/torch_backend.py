@@ -98,7 +98,7 @@ class _TorchBackend(Framework):
     def draw(self, name: str, generator: Any, peer: torch.Tensor | None) -> Any:
         return torch_random.draw(name, generator, device_of([peer]))
 
-    def fixed_seed(self, name: str, seed: NDArray, peer: torch.Tensor) -> Any:
+    def fixed_seed(self, name: str, seed: NDArray, peer: torch.Tensor | None) -> Any:
         return torch_random.fixed_seed(name, seed, peer)
 
     def needs_gradient(self, array: torch.Tensor) -> bool:

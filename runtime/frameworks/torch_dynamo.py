@@ -34,8 +34,10 @@ def call(owner: Any, method: str, args: tuple[Any, ...]) -> Any:
         fields = args[0].get("axis"), fields
     if _holds_numpy_scalar(fields):
         return _run_with_numpy_scalar(owner, method, args)
-    if owner.random and is_generator(args[method == "replay"].get("rng")):
-        return _run_with_generator(owner, method, args)
+    if owner.random:
+        keywords = args[0] if method == "call_with" else args[1]  # `replay` takes (args, kwargs)
+        if is_generator(keywords.get("rng")):
+            return _run_with_generator(owner, method, args)
     leaves: list[Any] = []
     arguments = _encode((owner, args), leaves)
     result = _run(method, arguments, _is_dual())

@@ -14,7 +14,7 @@ from torch.utils.module_tracker import ModuleTracker
 from ..core import seeds
 from ..core.dtypes import NDArray
 from ..errors import GradError, ParamError, blame
-from .torch_tensors import is_wrapped, layers
+from .torch_tensors import device_of, is_wrapped, layers
 
 _TRACKER = ModuleTracker()  # the public way to tell whether a backward pass is running
 _ADVICE = "leave rng out, or give a seed"
@@ -38,17 +38,18 @@ def draw(name: str, generator: Any, device: torch.device) -> Any:
     return _for_each_member(name, seed, device) if differs else seed
 
 
-def fixed_seed(name: str, seed: NDArray, peer: torch.Tensor) -> Any:
+def fixed_seed(name: str, seed: NDArray, peer: torch.Tensor | None) -> Any:
     """A given seed is a constant, unless vmap asks for another draw for each member."""
-    compiling = torch.compiler.is_compiling()
+    # The test for a vmap is a draw, which a recorded graph would keep.
+    may_ask = not _is_recording() or (peer is not None and is_wrapped(peer))
     try:
-        differs = (not compiling or is_wrapped(peer)) and _members_differ()
+        differs = may_ask and _members_differ()
     except RuntimeError:  # randomness="error", which allows a pure function
         return seed
-    if differs and compiling:
+    if differs and torch.compiler.is_compiling():
         problem = "a compiled vmap cannot make different draws of one seed"
         raise ParamError(name, f"{problem}; leave rng out, or map over a tensor of seeds")
-    return _for_each_member(name, seed, peer.device) if differs else seed
+    return _for_each_member(name, seed, device_of([peer])) if differs else seed
 
 
 def governs_draws() -> bool:
@@ -59,9 +60,18 @@ def governs_draws() -> bool:
 
 
 def _is_tracing() -> bool:
-    fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
     scripting = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    return bool(torch.compiler.is_compiling() or scripting or (fx and fx.get_proxy_mode()))
+    return bool(torch.compiler.is_compiling() or scripting or _has_proxy_mode())
+
+
+def _is_recording() -> bool:
+    """Whether the compiler is recording each operation. Dynamo's own run of a call does not."""
+    return torch.compiler.is_compiling() and _has_proxy_mode()
+
+
+def _has_proxy_mode() -> bool:
+    fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return bool(fx and fx.get_proxy_mode())
 
 
 def _members_differ() -> bool:

@@ -156,11 +156,15 @@ class Variant:
         program = self._outputs.program()
         if copied and not all(map(has_constant_fields, _operators(program.nodes))):
             raise NeedsConstants
-        for node in _operators(program.nodes):  # a kernel sees such an array as it is at each run
-            for number in filter(constants.__contains__, map(self._number, node.fields.values())):
-                if not is_generator(scene.things[number]):  # from which the trace may also draw
+        for value in (x for node in _operators(program.nodes) for x in node.fields.values()):
+            if (number := self._number(value)) in constants:
+                # A kernel sees such an array as it is at each run. A generator stays watched,
+                # since the trace may also have drawn from it.
+                if not is_generator(value):
                     self._assumed.pop(number, None)
-                self._pinned.append((number, scene.things[number]))
+                self._pinned.append((number, value))
+            elif is_generator(value):  # The function made it, and would make another at each call.
+                self.is_reusable = False
         for number in constants:  # a generator that the trace did not draw from may move on
             thing = scene.things[number]
             if is_generator(thing) and self._assumed.get(number) == fingerprint(thing):

@@ -149,6 +149,16 @@ def test_jit_notices_a_generator_that_the_function_also_draws_from(lib):
     assert all_differ([step(ONES, generator) for _ in range(3)])
 
 
+def test_jit_starts_a_generator_anew_if_the_function_does(dropout):
+    def step(x):
+        rng = np.random.default_rng(1)
+        return dropout(dropout(x, rng=rng), rng=rng)
+
+    compiled = rt.jit(step)
+    for _ in range(3):
+        assert_array_equal(compiled(ONES), step(ONES))
+
+
 def test_a_seed_can_be_a_graphs_input(lib):
     compiled = rt.trace(lambda x, seed: lib.pair(x, rng=seed), ONES, np.array(0))
     for seed in (1, 2**40):

@@ -67,6 +67,21 @@ def test_torch_vmap_governs_a_call_without_tensors_too(lib):
         torch.vmap(noise)(ones())
 
 
+def test_torch_vmap_varies_a_seed_even_if_no_input_is_mapped(lib):
+    draws = [
+        lambda x: x + lib.uniform(64, rng=5),
+        lambda x: x * lib.drop(np.ones(64), rng=5),
+        lambda x: x * lib.drop(torch.ones(64), rng=5),
+    ]
+    for draw in draws:
+        mapped = torch.vmap(draw, randomness="different")
+        assert count_distinct(mapped(ones())) == 4
+        with pytest.raises(Exception, match="a compiled vmap cannot make different draws"):
+            torch.compile(mapped, backend="aot_eager", fullgraph=True)(ones())
+    pure = torch.vmap(lambda x: x * torch.as_tensor(lib.uniform(64, rng=5)))
+    assert_array_equal(pure(ones())[3], lib.uniform(64, rng=5))
+
+
 def test_torch_draws_from_its_default_generator(dropout):
     def run():
         torch.manual_seed(1)
