@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from .model import Operator, Registry
+from .model import Code, Operator, Registry
 from .registry_json import builtin_registry
 
 
@@ -18,8 +18,11 @@ def dotted(node: ast.AST) -> str:
     return ""
 
 
-def visible_operator(registry: Registry, name: str) -> Operator | None:
-    """The operator that code in this registry means by `name`."""
+def called_operator(registry: Registry, code: Code, node: ast.AST) -> Operator | None:
+    """The operator that this node of `code` calls, if it is such a call."""
+    name = dotted(node.func) if isinstance(node, ast.Call) else ""
+    if name not in code.operators:
+        return None
     return registry.ops.get(name) or builtin_registry().ops.get(name)
 
 

@@ -7,10 +7,7 @@ from itertools import compress
 
 from ..diagnostics import listed
 from ..dtype_names import expanded, takes_complex
-from ..model import (
-    Dialect,
-    Operator,
-)
+from ..model import Dialect, Operator
 from ..prototypes import native_functions
 from .changes import Changes, compare_sets
 from .parameters import (

@@ -11,13 +11,7 @@ from ..checks.c_values import RANGES
 from ..checks.fields import convert, describe
 from ..checks.structs import python_type
 from ..dtype_names import NAMES
-from ..model import (
-    Constant,
-    Operator,
-    Struct,
-    StructField,
-    Type,
-)
+from ..model import Constant, Operator, Struct, StructField, Type
 from .changes import Changes
 from .reach import Reach
 

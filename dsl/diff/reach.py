@@ -9,8 +9,9 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
-from ..calls import bound_arguments, dotted, visible_operator
+from ..calls import bound_arguments, called_operator, dotted
 from ..dtype_names import NAMES, expanded
 from ..model import Code, Operator, OutDType, Registry
 
@@ -40,13 +41,14 @@ class Reach:
         return self._uses(op, op.body, {}) if op.body else []
 
     def derivative_uses(self, op: Operator) -> list[Use]:
-        """Gradients and results count as having the dtype of the inputs that a formula serves."""
-        found = []
-        for formula in (*(op.formulas or ()), *(op.jvp or ())):
-            served = frozenset(formula.inputs if formula in (op.formulas or ()) else ())
-            if formula.code:
-                found += self._uses(op, formula.code, dict.fromkeys(formula.reads, served))
-        return found
+        """Gradients and results count as having the dtype of the inputs that a formula serves.
+
+        A tangent has that of its input.
+        """
+        tangents = {f"tangent_{each.name}": frozenset([each.name]) for each in op.inputs}
+        given = [(x.code, dict.fromkeys(x.reads, frozenset(x.inputs))) for x in op.formulas or ()]
+        given += [(x.code, tangents) for x in op.jvp or ()]
+        return [use for code, names in given if code for use in self._uses(op, code, names)]
 
     def dtypes(self, op: Operator, input: str) -> _Names:
         """The dtypes of this input that neither `op` nor an operator in its body refuses."""
@@ -74,15 +76,19 @@ class Reach:
     def _uses(self, op: Operator, code: Code, given: Mapping[str, _Names]) -> list[Use]:
         if self.registry.ops.keys().isdisjoint(code.operators):
             return []
-        own = {each.name: frozenset([each.name]) for each in op.parameters}
-        return list(_Flow(self.registry, code, {**given, **own}).uses())
+        return list(_Flow(self.registry, op, code, given).uses())
 
 
 class _Flow:
     """Follows each parameter through the statements of one piece of code, in their order."""
 
-    def __init__(self, registry: Registry, code: Code, names: Mapping[str, _Names]) -> None:
-        self._registry, self._code, self._names = registry, code, dict(names)
+    def __init__(
+        self, registry: Registry, op: Operator, code: Code, given: Mapping[str, _Names]
+    ) -> None:
+        self._registry, self._code = registry, code
+        self._callee = partial(called_operator, registry, code)
+        self._inputs = frozenset(each.name for each in op.inputs)
+        self._names = {**given, **{each.name: frozenset([each.name]) for each in op.parameters}}
         self._from_dtypes = {"dtype"}  # the names and attributes whose value follows from a dtype
 
     def uses(self) -> Iterator[Use]:
@@ -92,6 +98,10 @@ class _Flow:
         test = getattr(node, "test", None) or getattr(node, "subject", None)
         branch = branch or test is not None or isinstance(node, ast.For | ast.Try)
         by_dtype = by_dtype or (test is not None and self._reads_dtype(test))
+        for loop in [node] if isinstance(node, ast.For) else getattr(node, "generators", ()):
+            self._assign([loop.target], loop.iter, keep=True)
+        if isinstance(node, ast.arg):  # of a nested function, which may be given any input
+            self._names[node.arg] = self._inputs
         for child in ast.iter_child_nodes(node):
             yield from self._walk(child, branch=branch, by_dtype=by_dtype)
         match node:
@@ -120,10 +130,6 @@ class _Flow:
         words = (getattr(each, "attr", None) or dotted(each) for each in ast.walk(node))
         return not self._from_dtypes.isdisjoint(words)
 
-    def _callee(self, call: ast.Call) -> Operator | None:
-        name = dotted(call.func)
-        return visible_operator(self._registry, name) if name in self._code.operators else None
-
     def _arguments(self, call: ast.Call, callee: Operator) -> dict[str, _Names]:
         found = defaultdict[str, _Names](frozenset)
         for argument, name in bound_arguments(call, callee).items():
@@ -135,6 +141,8 @@ class _Flow:
             case ast.Name(id=name):
                 return self._names.get(name, _NONE)
             case ast.Compare() | ast.Attribute(attr="shape" | "ndim" | "size"):
+                return _NONE
+            case ast.Call(func=ast.Name(id="len" | "range")):
                 return _NONE
             case ast.Subscript(value=value):
                 return self._origins(value)

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..model import (
-    Operator,
-    OutDType,
-    Signature,
-)
+from ..model import Operator, OutDType, Signature
 from .changes import Changes
 
 

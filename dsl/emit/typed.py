@@ -11,8 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
+from functools import partial
 
-from ..calls import bound_arguments, dotted, visible_operator
+from ..calls import bound_arguments, called_operator
 from ..model import Operator, Registry
 from . import dialect
 from .signature import Parameter, parameters, result_class
@@ -95,12 +96,21 @@ def _results(op: Operator, array: str, spell: Spell) -> str:
     return array
 
 
+def _gives_tuple(op: Operator) -> bool:
+    return len(op.outputs) > 1 or any(output.variadic for output in op.outputs)
+
+
+def _is_text(node: ast.expr) -> bool:
+    return isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "value", None), str | bytes)
+
+
 class _Body:
     """What a raw operator's body does with its inputs."""
 
     def __init__(self, op: Operator, types: Types) -> None:
         assert op.body
-        self._op, self._types, self._named = op, types, op.body.operators
+        self._op, self._types = op, types
+        self._callee = partial(called_operator, types.registry, op.body)
         self._parents: dict[ast.AST, ast.AST] = {}
         self._names = defaultdict[str, list[ast.Name]](list)
         for node in (pending := list[ast.AST]([ast.parse(op.body.source)])):
@@ -117,14 +127,10 @@ class _Body:
         self._visited: set[str] = set()
 
     def gives_arrays(self) -> bool:
-        if len(self._op.outputs) < 2 and not any(x.variadic for x in self._op.outputs):
+        if not _gives_tuple(self._op):
             return self._variable("output") is _Value.ARRAY
         assigned = [self._parents[name] for name in self._stores("output")]
         return all(isinstance(x, ast.Assign) and self._are_arrays(x.value) for x in assigned)
-
-    def _callee(self, node: ast.AST) -> Operator | None:
-        name = dotted(node.func) if isinstance(node, ast.Call) else ""
-        return visible_operator(self._types.registry, name) if name in self._named else None
 
     def _is_array(self, name: str, default: str | None) -> bool:
         loads = (x for x in self._names[name] if isinstance(x.ctx, ast.Load))
@@ -148,7 +154,9 @@ class _Body:
         match parent:
             case ast.Attribute(attr=attribute):
                 return attribute in _ARRAY_ATTRIBUTES
-            case ast.BinOp() | ast.UnaryOp(op=ast.USub() | ast.UAdd() | ast.Invert()):
+            case ast.BinOp(left=left, right=right):
+                return not (_is_text(left) or _is_text(right))
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() | ast.Invert()):
                 return True
             case ast.Compare(ops=[ast.Is() | ast.IsNot()]):
                 return None if optional else False
@@ -223,11 +231,12 @@ class _Body:
             case ast.IfExp(body=body, orelse=other):
                 found = {self._value(body), self._value(other)}
                 return max(found) if len(found) == 1 else _Value.UNKNOWN
-            case ast.Subscript(value=value):
-                return self._called(value) if self._callee(value) else self._operand(value)
+            case ast.Subscript(value=value, slice=index):
+                # A slice of an operator's several results is a tuple.
+                picks_one = self._callee(value) and not isinstance(index, ast.Slice)
+                return self._called(value) if picks_one else self._operand(value)
         callee = self._callee(node)
-        several = callee and (len(callee.outputs) > 1 or any(x.variadic for x in callee.outputs))
-        return _Value.UNKNOWN if several else self._called(node)
+        return _Value.UNKNOWN if callee and _gives_tuple(callee) else self._called(node)
 
     def _operand(self, node: ast.expr) -> _Value:
         """A variadic input is a tuple, so arithmetic on it, or a slice of it, is no array."""

@@ -202,6 +202,10 @@ def layered(load_specs):
         ("x = astype(x, 'float64')\noutput = _core(x)", ""),
         ("output = _single(x) if x.dtype == 'float32' else _core(x)", ""),
         ("real = 'float' in str(x.dtype)\noutput = _core(x) if real else x", "x"),
+        ("output = [_core(each) for each in (x, w)]", "xw"),
+        ("for row in x:\n    output = _core(row)", "x"),
+        ("for i in range(len(w)):\n    output = _core(x[i] * i)", "x"),
+        ("def step(v):\n    return _core(v)\noutput = step(x) + step(w)", "xw"),
         ("output = x + w", ""),
     ],
 )
@@ -229,6 +233,16 @@ def test_a_dtype_is_followed_to_another_operator(layered):
 def test_what_else_a_private_operator_loses_reaches_its_callers(layered, replacement, message):
     found = layered("output = _core(x, k=k)", replacement)
     assert any(each.startswith(f"through _core: {message}") for each in found), found
+
+
+def test_a_dtype_is_followed_through_a_tangent(registry_of):
+    spec = """
+plain = dict(inputs=["x"], kernel=lambda x: x, shape="elementwise")
+decl_opr("_slope", dtypes={!r}, **plain)
+decl_opr("A", dtypes=("float32", "float64"), grad={{"x": "grad"}}, jvp="_slope(tangent_x)", **plain)
+"""
+    (change,) = compare(*(registry_of(spec.format(x)) for x in (("float32", "float64"), "float64")))
+    assert change.breaking and "no longer takes float32" in change.message
 
 
 def test_what_a_body_does_not_hand_on_is_no_change(layered):

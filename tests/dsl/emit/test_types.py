@@ -27,6 +27,8 @@ raw("free", ["x", "table"], "output = x * table['a']")
 raw("maybe", ["x", "w"], "output = exp(x) if w is None else x * w")
 raw("listed", ["xs"], "output = concat(xs)")
 raw("sizes", ["x"], "output = exp(x).shape")
+raw("tail", ["x"], "output = many(x, x)[1:]")
+raw("labelled", ["x", "label"], "print('in ' + label)\\noutput = exp(x)[1:]")
 raw("two", ["x"], "output = pair(x)")
 """
 HEAD = """\
@@ -59,6 +61,8 @@ assert_type(mix_(n, 1), NDArray[np.float32])
 assert_type(mix(anything), Any)
 assert_type(ops.zeros((2,)), N)
 free(n, {"a": 1}), maybe(n, None), sizes(n).index(1), two(n).a, old([1], name="x").anything
+assert_type(tail(n), Any)
+assert_type(labelled(n, "a"), N)
 apply(n), apply(n, f=np.tanh), apply(n, f=lambda v: v)
 apply(n, f="tanh")  # error
 mix({"a": 1})  # error
