@@ -210,14 +210,28 @@ class DataFiles:
         if not _mentions(source, "__file__"):
             return
         nodes = list(ast.walk(source.tree))
-        joined = {x.right for x in nodes if isinstance(x, ast.BinOp) and type(x.op) is ast.Div}
+        joined = {part for node in nodes for part in _path_parts(node)}
         for node in nodes:
-            if isinstance(node, ast.Constant) and isinstance(name := node.value, str):
-                if not name.isprintable() or os.path.isabs(name) or name.endswith(SUFFIXES):
+            if isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+                name = text.lstrip("/")  # as in f"{here}/t.csv"
+                if not name.isprintable() or name.endswith(SUFFIXES):
                     continue
                 path = self.path(data_key(source.file, name))
+                if self.root.is_relative_to(path):  # such as "..", which holds the specs
+                    continue
+                # Any word may happen to name a folder, or a file with no suffix.
                 if os.path.exists(path) if node in joined else "." in name and os.path.isfile(path):
                     yield _span(source, node), path
+
+
+def _path_parts(node: ast.AST) -> list[ast.expr]:
+    """What this node joins to a path."""
+    match node:
+        case ast.BinOp(op=ast.Div(), right=part):
+            return [part]
+        case ast.Call(func=ast.Attribute(attr="join" | "joinpath"), args=parts):
+            return parts
+    return []
 
 
 def _check_name(key: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Mapping
 from math import inf
 
@@ -72,7 +73,8 @@ def check_body(snippet: Snippet, op: Operator, callees: Mapping[str, Operator]) 
 
 
 def _lacks(call: ast.Call, keyword: str) -> bool:
-    return all(each.arg not in (keyword, None) for each in call.keywords)
+    given = (each.value for each in call.keywords if each.arg in (keyword, None))
+    return all(ast.unparse(value) == "None" for value in given)
 
 
 def check_axis(op: Operator, arguments: Arguments) -> None:
@@ -104,8 +106,7 @@ def _obstacle(op: Operator) -> tuple[str, str] | None:
 
 def _check_field(field: Field, op: Operator, arguments: Arguments) -> None:
     """vmap and Dask treat each index of the leading dimensions as a call of its own."""
-    negative = type(field.default) is int and field.default < 0
-    if not (field.name in ("axis", "axes") or field.name in ("dim", "dims") and negative):
+    if not _names_an_axis(field):
         return
     if op.shape == "elementwise":
         core, what = 0, "shape='elementwise' treats every element alone"
@@ -125,6 +126,14 @@ def _check_field(field: Field, op: Operator, arguments: Arguments) -> None:
         )
         span = field.location, len(field.name) + 2
         arguments.add(Problem.LEADING_AXIS, message, help, span)
+
+
+def _names_an_axis(field: Field) -> bool:
+    """`dim` may be a size, and `spin_axis` one of x, y and z. For those the default tells."""
+    if field.name in ("axis", "axes") or (field.name, field.default) == ("dim", 0):
+        return True
+    negative = type(field.default) is int and field.default < 0
+    return negative and bool(re.fullmatch(r"(\w+_)?(axis|axes|dims?)\d*", field.name))
 
 
 def _core_rank(group: Dimensions) -> int:

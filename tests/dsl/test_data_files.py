@@ -179,6 +179,9 @@ BESIDE = {"opdefs/t.npy": saved([1]), "opdefs/tables/u.csv": "1", "up.csv": "1"}
         ("data_file('t.npy'); np.load(Path(__file__).parent / 't.npy')", "t.npy"),
         ("def kernel(): return np.load(Path(__file__).parent / 't.npy')", "t.npy"),
         ("TABLES = Path(__file__).parent / 'tables'", "tables"),
+        ("U = os.path.join(os.path.dirname(__file__), 'tables', 'u.csv')", "tables"),
+        ("U = f'{os.path.dirname(__file__)}/tables/u.csv'", "tables/u.csv"),
+        ("T = os.path.dirname(__file__) + '/t.npy'", "t.npy"),
     ],
 )
 @pytest.mark.parametrize("file", ["a.py", "_helper.py"])
@@ -197,6 +200,7 @@ def test_a_file_that_is_read_without_data_file_is_warned_of(project, code, name,
         "np.load(data_file('t.npy')); __file__\n" + KERNEL,
         "import this, inspect\ndef f(): pass\ninspect.getsource(f); open(np.__file__).close()\n"
         + KERNEL,
+        "TOP = os.path.join(os.path.dirname(__file__), '..', '/')\n" + KERNEL,
         "open('opdefs/log', 'w').close()\n" + KERNEL,
         "def data_file(name): return name\ndef f(): return data_file('none')\n" + KERNEL,
         # The package does not run this one.
