@@ -21,6 +21,7 @@ from opdsl.conformance import find_check
 from opdsl.dsl.build import build
 from opdsl.dsl.emit.relocation import relocated
 from opdsl.dsl.emit.standalone import COMPILER_NAMES
+from opdsl.dsl.init import create_library
 from opdsl.dsl.settings import Settings, SettingsError
 
 C = "const char *cube(double x, double *y) { *y = x * x * x; return 0; }"
@@ -240,6 +241,14 @@ decl_opr("Plus", inputs=["x"], kernel=kernel, shape="elementwise", dtypes="float
 def test_the_built_in_package_cannot_stand_alone(tmp_path):
     with pytest.raises(SettingsError, match="is part of opdsl"):
         Settings.find([tmp_path], package="opdsl.ops", standalone=True)
+
+
+def test_ruff_finds_nothing_in_a_new_library(tmp_path):
+    create_library(tmp_path / "fresh", native=True)
+    for command in (["check"], ["format", "--check"]):
+        command = [sys.executable, "-m", "ruff", *command, "--isolated", "--no-cache"]
+        done = subprocess.run(command, cwd=tmp_path / "fresh", capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
 
 
 def test_relocation_changes_statements_and_no_text():

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from ...common.files import Verbatim, exact_digest, from_disk
 from ..evaluate import DATA_FOLDER, DATA_INDEX, data_place
 from ..model import Registry
+from .source import IGNORE_COPIES
 
 
 def data_copies(registry: Registry, copies: Mapping[str, str]) -> dict[str, str | bytes]:
@@ -21,7 +22,7 @@ def data_copies(registry: Registry, copies: Mapping[str, str]) -> dict[str, str 
     return {
         DATA_INDEX: json.dumps(index, indent=2, sort_keys=True) + "\n",
         f"{DATA_FOLDER}/.gitattributes": "# Git must not change line endings here.\n* -text\n",
-        f"{DATA_FOLDER}/.ignore": "# Formatters and search tools skip the copies.\n*\n",
+        f"{DATA_FOLDER}/.ignore": IGNORE_COPIES,
         **{
             f"{DATA_FOLDER}/{from_disk(data_place(key))}": Verbatim(data)
             for key, data in registry.data_files.items()

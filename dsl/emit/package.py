@@ -15,7 +15,6 @@ from . import binding
 from .data import data_copies
 from .group import Layout, group_module
 from .native import native_folder
-from .relocation import relocated
 from .scope import Scope
 from .source import (
     COPY_FOOTER,
@@ -32,7 +31,7 @@ from .source import (
     string,
     strings,
 )
-from .standalone import COPY, EXPORTS, carried_opdsl, exports_module
+from .standalone import COPY, EXPORTS, carried_opdsl, exports_module, on_copy
 from .structs import params_module
 from .typed import Types
 
@@ -95,10 +94,8 @@ def package_files(
             progress("generating", done, len(modules))
     native_files = native.in_package() if native else {}  # which have a digest of their own
     if copy:
-        files |= {
-            f"{name}.py": relocated(str(files[f"{name}.py"]), f".{copy}")
-            for name in (*modules, "params")
-        }
+        for name in (*modules, "params"):
+            files[f"{name}.py"] = on_copy(str(files[f"{name}.py"]), copy)
         # An operator keeps its name, even if the runtime has a use for it.
         offered = scope.fresh("_runtime")
         top[offered] = [
@@ -106,7 +103,7 @@ def package_files(
         ]
         files |= {f"{offered}.py": exports_module(copy), **carried_opdsl(registry, copy)}
     top_level = _top_level(top, sorted(exports), files, scope)
-    top_level = relocated(top_level, f".{copy}") if copy else top_level
+    top_level = on_copy(top_level, copy) if copy else top_level
     return {"__init__.py": top_level, **files, **data, **native_files}
 
 

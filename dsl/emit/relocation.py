@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from .source import WIDTH, Brackets, lay_out
+
 _Edit = tuple[ast.stmt, str]
 
 
@@ -27,8 +29,10 @@ def relocated(source: str, root: str, *, docstrings: bool = True) -> str:
 def _edits(node: ast.AST, root: str, docstrings: bool) -> Iterator[_Edit]:
     match node:
         case ast.ImportFrom(module=str(module), level=0) if _is_ours(module):
-            listed = ", ".join(map(ast.unparse, node.names))
-            yield node, f"from {_moved(module, root)} import {listed}"
+            start, items = f"from {_moved(module, root)} import ", [*map(ast.unparse, node.names)]
+            flat, indent = start + ", ".join(items), " " * node.col_offset
+            wrapped = lay_out(Brackets(f"{start}(", items, ")"), indent).lstrip()
+            yield node, flat if len(indent + flat) <= WIDTH or items == ["*"] else wrapped
         case ast.Import(names=names) if any(_is_ours(each.name) for each in names):
             yield node, "; ".join(line for each in names for line in _import(each, root))
         case ast.FunctionDef(body=[first, _, *_]) if not docstrings and ast.get_docstring(node):

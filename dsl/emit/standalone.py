@@ -64,6 +64,11 @@ def carried_opdsl(registry: Registry, folder: str) -> dict[str, str]:
     return {f"{folder}/{name}": text for name, text in (files | _built_in_operators()).items()}
 
 
+def on_copy(source: str, folder: str) -> str:
+    """A generated module that imports the copy. Its imports keep their order, which ruff faults."""
+    return relocated(source, f".{folder}") + "\n\n# ruff: noqa: I001, RUF100\n"
+
+
 def exports_module(folder: str) -> str:
     """What users would otherwise import from `opdsl.runtime`."""
     imports = ["import sys", "", f"from .{folder} import runtime"]
