@@ -13,6 +13,8 @@ import array_api_compat
 import numpy as np
 import pytest
 
+from opdsl.common.native.baseline import for_baseline
+
 ROOT = Path(__file__).resolve().parents[1]
 SHIPPED = ("common", "conformance", "dsl", "ops", "runtime")
 
@@ -121,6 +123,12 @@ def test_a_native_library_gives_a_small_wheel_that_stands_alone(
     assert wheel.stat().st_size < 600_000
     code = "import filters; print(filters.one_pole([[4.0], [0.0]], axis=0).tolist())"
     assert run_bare(code, site) == "[[4.0], [2.0]]\n"
+
+
+def test_the_baseline_drops_only_the_options_for_a_processor():
+    kept = ["python", "-m", "ziglang", "cc", "-m64", "-mno-avx"]
+    assert for_baseline([*kept, "-mavx2", "-mtune=native"]) == for_baseline(kept)
+    assert for_baseline(kept)[: len(kept)] == kept
 
 
 def test_a_wheel_is_for_the_baseline_and_holds_only_the_last_build(

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 # Options for the machine start with -m. These few describe the platform, or take instructions away.
-_FOR_A_PROCESSOR = re.compile(r"-m(?!32$|64$|abi=|cmodel=|llvm$|no-|\w+-version-min=)")
+_FOR_A_PROCESSOR = re.compile(r"-m(?!$|32$|64$|abi=|cmodel=|llvm$|no-|\w+-version-min=)")
 # Some systems' compilers assume more by default. Apple's do not.
 _OLDEST = {"x86_64": "-march=x86-64", "aarch64": "-march=armv8-a"}
 
