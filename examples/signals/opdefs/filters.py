@@ -59,7 +59,7 @@ decl_opr(
     kernel=Native("correlate", "filters.cpp"),
     shape="(..., n), (..., n), (..., m) -> (..., m)",
     dtypes=FLOATS,
-    grad={"u": "lfilter(grad, _one(grad), x)", "x": "_backwards(grad, [1.0], u)"},
+    grad={"u": "lfilter(grad, _one(grad), x)", "x": "_backwards(grad, _one(grad), u)"},
 )
 
 decl_raw_opr(

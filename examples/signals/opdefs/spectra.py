@@ -35,6 +35,7 @@ decl_raw_opr(
     body="""
     import numpy as np
 
+    x = multiply(x, 1.0)  # Integers become floats, or the window would be rounded to their dtype.
     starts = np.arange(0, x.shape[-1] - size + 1, hop)
     samples = take(x, np.add.outer(starts, np.arange(size)).ravel(), axis=-1)
     window = asarray(np.sin(np.pi * np.arange(size) / size) ** 2, dtype=x.dtype)

@@ -57,6 +57,11 @@ def test_the_spectrogram_is_torchs():
     torch.testing.assert_close(signals.spectrogram(x, size=64, hop=24), expected.mT)
 
 
+def test_the_spectrogram_of_integers_is_that_of_their_values():
+    x = np.arange(-500, 500, dtype="int16")
+    np.testing.assert_array_equal(signals.spectrogram(x), signals.spectrogram(x.astype(float)))
+
+
 def test_dropout_drops_its_share_and_its_gradient_drops_the_same():
     x = torch.ones(10_000, requires_grad=True)
     y = signals.dropout(x, p=0.2, rng=0)
