@@ -31,7 +31,16 @@ def stored():
         sys.path.remove(str(FORMAT_1 / "built"))
 
 
-@pytest.mark.parametrize(("version", "count"), [(1, 9), (2, 3)])
+@pytest.fixture(scope="module")
+def stored_2(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored") / "built"
+    shutil.copytree(FORMAT_2 / "built", folder)  # it compiles itself at first use
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        return importlib.import_module("stored_2")
+
+
+@pytest.mark.parametrize(("version", "count"), [(1, 9), (2, 7)])
 def test_a_stored_registry_means_what_its_specs_still_mean(version, count):
     folder = FORMAT_1.with_name(f"format-{version}")
     registry = registry_json.loads((folder / "built/registry.json").read_text("utf-8"))
@@ -39,11 +48,19 @@ def test_a_stored_registry_means_what_its_specs_still_mean(version, count):
     assert compare(registry, load([folder / "opdefs"], package=f"stored_{version}").registry) == []
 
 
-def test_a_stored_package_with_a_native_kernel_runs(tmp_path, monkeypatch):
-    shutil.copytree(FORMAT_2 / "built", tmp_path / "built")  # it compiles itself at first use
-    monkeypatch.syspath_prepend(tmp_path / "built")
-    stored = importlib.import_module("stored_2")
-    x = np.array([1.0, 4.0, -2.0])
+def test_a_stored_package_has_its_keywords_and_data(stored_2):
+    x = np.array([[1.0, 4.0], [2.0, 3.0]])
+    assert stored_2.scan(x).tolist() == [[1, 4], [3, 7]]
+    assert stored_2.scan(x, f=np.cumprod, axis=1).tolist() == [[1, 4], [2, 6]]
+    first, second = stored_2.two_jitters(x, rng=3)
+    np.testing.assert_array_equal(first, x * np.random.default_rng(3).random(x.shape))
+    assert (first != second).all()
+    np.testing.assert_array_equal(rt.jvp(lambda x: stored_2.jitter(x, rng=3), [x], [x])[1], first)
+    assert stored_2.gains().tolist() == [1, 0.5]
+
+
+def test_a_stored_package_with_a_native_kernel_runs(stored_2):
+    stored, x = stored_2, np.array([1.0, 4.0, -2.0])
     filtered = scipy.signal.lfilter([1], [1, -0.5], x)
     np.testing.assert_allclose(stored.spectrum(x), np.fft.rfft(filtered))
     np.testing.assert_allclose(rt.jvp(stored.filters.running, [2 * x], [x])[1], filtered)

@@ -1,4 +1,8 @@
-from opdsl.dsl import Field, Native, decl_opr, decl_raw_opr
+from collections.abc import Callable
+
+import numpy as np
+
+from opdsl.dsl import Field, Native, data_file, decl_opr, decl_raw_opr
 
 decl_opr(
     "Running",
@@ -20,3 +24,21 @@ decl_opr(
     complex_grad=True,
 )
 decl_raw_opr("spectrum", inputs=["x"], body=["output = fft.rfft(filters.running(x))"])
+decl_opr(
+    "Scan",
+    inputs=["x"],
+    params=[Field("f", Callable | None, None)],
+    kernel=lambda x, *, f: (f or np.cumsum)(x, axis=-1),
+    shape="(..., n) -> (..., n)",
+    axis=0,
+)
+decl_opr(
+    "Jitter",
+    inputs=["x"],
+    random=True,
+    kernel=lambda x, *, rng: x * rng.random(x.shape),
+    shape="elementwise",
+    grad={"x": "jitter(grad, rng=rng)"},
+)
+decl_raw_opr("two_jitters", inputs=["x"], random=True, body=["output = jitter(x), jitter(x)"])
+decl_opr("Gains", inputs=[], kernel=lambda: np.loadtxt(data_file("gains.txt")))

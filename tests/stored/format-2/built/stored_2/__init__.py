@@ -10,14 +10,15 @@ from opdsl.runtime.package import lazy_exports
 if TYPE_CHECKING:
     from . import filters
     from . import params as params
-    from ._signals import cube, spectrum
+    from ._signals import cube, gains, jitter, scan, spectrum, two_jitters
 else:
     __digests__ = {
-        "_signals.py": "cfbee135d0c3a7cd",
-        "_signals_submodule.py": "bb416df527a2db04",
+        "_signals.py": "a1ec27a0b10b081a",
+        "_signals_submodule.py": "9a66428a8bda0c98",
         "_specs/.ignore": "1572510e42b9edb1",
         "_specs/__init__.py": "71694ffc75ff5041",
-        "_specs/signals.py": "cf85f04d6d44831d",
+        "_specs/data-files.json": "bcfdba2864a5c777",
+        "_specs/signals.py": "193be317b888b0b1",
         "filters.py": "a572831119f99693",
         "params.py": "4d9fb7cdc19b97cc",
         "py.typed": "e3b0c44298fc1c14",
@@ -25,7 +26,10 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         format_version=2,
-        modules={"_signals": ("cube", "spectrum"), "filters": ()},
+        modules={
+            "_signals": ("cube", "spectrum", "scan", "jitter", "two_jitters", "gains"),
+            "filters": (),
+        },
     )
 
-__all__ = ["cube", "filters", "spectrum"]
+__all__ = ["cube", "filters", "gains", "jitter", "scan", "spectrum", "two_jitters"]

@@ -28,6 +28,7 @@ typedef struct {
     int64_t *sizes;
 
     const od_variant *variant;
+    uint64_t stream; /* of the items' seeds */
     int rank; /* of the leading dimensions */
     int64_t shape[OD_MOST_DIMENSIONS], items;
     int64_t *steps; /* for each operand, its bytes along each leading dimension */

@@ -31,9 +31,21 @@ typedef union {
 
    `data` points to the first item of each operand, and is null for an absent one. An item is dense,
    aligned and in the function's own C type. The next is `steps` bytes on. For an element-wise
-   operator the items are adjacent, so its loop can ignore `steps`, and vectorise. */
+   operator the items are adjacent, so its loop can ignore `steps`, and vectorise. For a random
+   one, the seed of item `i` is `od_seed(stream, i)`. */
 typedef const char *od_loop(int64_t count, char *const *data, const int64_t *steps,
-                            const int64_t *sizes, const od_field *fields);
+                            const int64_t *sizes, const od_field *fields, uint64_t stream);
+
+/* A stream of seeds is a counter with an odd step, of which each value is hashed: SplitMix64. */
+static inline uint64_t od_advance(uint64_t od_stream, int64_t od_items) {
+    return od_stream + (uint64_t)od_items * UINT64_C(0x9e3779b97f4a7c15);
+}
+static inline uint64_t od_seed(uint64_t od_stream, int64_t od_item) {
+    uint64_t od_bits = od_advance(od_stream, od_item + 1);
+    od_bits = (od_bits ^ (od_bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
+    od_bits = (od_bits ^ (od_bits >> 27)) * UINT64_C(0x94d049bb133111eb);
+    return od_bits ^ (od_bits >> 31);
+}
 
 /* One combination of dtypes, as callers see them. For the two 16-bit floats, which C lacks, the
    loop gets `float`, and the driver converts. */
@@ -63,6 +75,7 @@ typedef struct {
     const od_variant *variants;
     bool elementwise;
     bool serial; /* it has a side effect, so its items run in order */
+    bool random; /* its first input is the call's seed: two int32, the high half first */
     void *(*xla)(void *frame);
     void (*torch)(uint64_t *stack, uint64_t inputs, uint64_t outputs);
     bool typed_by_inputs; /* the inputs that are present tell the outputs' dtypes */

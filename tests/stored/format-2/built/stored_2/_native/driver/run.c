@@ -30,11 +30,13 @@ static void set_mode(uint64_t mode) { (void)mode; }
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
-static const char *run_loop(const od_call *call, int64_t count, char *const *data,
+/* An item's seed follows from its number alone, so the threads and the layout do not matter. */
+static const char *run_loop(const od_call *call, int64_t first, int64_t count, char *const *data,
                             const int64_t *steps) {
     const uint64_t mode = get_mode();
     if (mode & FLUSHING) set_mode(mode & ~FLUSHING);
-    const char *error = call->variant->loop(count, data, steps, call->sizes, call->fields);
+    const uint64_t stream = od_advance(call->stream, first);
+    const char *error = call->variant->loop(count, data, steps, call->sizes, call->fields, stream);
     if (mode & FLUSHING) set_mode(mode);
     return error;
 }
@@ -86,8 +88,8 @@ static char *gather(char *to, od_dtype dtype, const od_array *array, const char 
 
 /* Run `count` items that follow one another along the last leading dimension. An operand with a
    `copy` goes through that, and `copied` says which of its items are there already. */
-static const char *run_row(const od_call *call, char **at, const int64_t *steps, int64_t count,
-                           char *const *copy, const char **copied) {
+static const char *run_row(const od_call *call, char **at, const int64_t *steps, int64_t first,
+                           int64_t count, char *const *copy, const char **copied) {
     const od_operator *op = call->op;
     const int operands = op->inputs + op->outputs;
     char *data[operands];
@@ -100,7 +102,7 @@ static const char *run_row(const od_call *call, char **at, const int64_t *steps,
         else gather(copy[k], dtype, array, at[k], array->rank - op->operands[k].rank);
         copied[k] = at[k];
     }
-    const char *error = run_loop(call, count, data, steps);
+    const char *error = run_loop(call, first, count, data, steps);
     for (int k = op->inputs; k < operands && !error; k++) {
         od_dtype dtype = od_c_type(call->variant->dtypes[k]);
         if (copy[k] && !od_convert(at[k], call->arrays[k].dtype, copy[k], dtype, od_itemsize(dtype),
@@ -144,7 +146,7 @@ void od_run_items(int64_t begin, int64_t end, void *argument) {
             for (int k = 0; k < operands; k++)
                 if (at[k]) at[k] += rest % call->shape[axis] * call->steps[k * rank + axis];
         count = least(least(most, end - begin), begin ? row - begin % row : row);
-        if ((error = run_row(call, at, steps, count, copy, copied))) break;
+        if ((error = run_row(call, at, steps, begin, count, copy, copied))) break;
     }
     if (error) report(call, begin, error);
     for (int k = 0; k < operands; k++)
@@ -196,12 +198,25 @@ static bool has_its_shape(const od_call *call, int k) {
     return true;
 }
 
+/* Start the call's stream from its seed, which then has no further part in the call. */
+static bool take_seed(od_call *call) {
+    od_array *seed = &call->arrays[0];
+    uint32_t halves[2];
+    if (seed->rank != 1) return false;
+    gather((char *)halves, OD_INT32, seed, seed->data, 0);
+    call->stream = od_seed((uint64_t)halves[0] << 32 | halves[1], 0);
+    *seed = (od_array){.present = false};
+    return true;
+}
+
 const char *od_run(od_call *call, od_threads *threads, void *context) {
     const od_operator *op = call->op;
     const int operands = op->inputs + op->outputs;
     static max_align_t nothing; /* for an empty array to point to, since null means absent */
     char *data[operands];
     int64_t steps[operands * (call->rank + 1)];
+    call->stream = 0;
+    if (op->random && !take_seed(call)) return "its seed must have one dimension";
     bool is_one_item = !call->rank; /* which can be used where it is, and needs none of the rest */
     for (int k = 0; k < operands; k++) {
         od_array *array = &call->arrays[k];
@@ -212,7 +227,7 @@ const char *od_run(od_call *call, od_threads *threads, void *context) {
         steps[k] = 0;
         is_one_item = is_one_item && (!array->present || is_usable(call, k));
     }
-    if (is_one_item) return run_loop(call, 1, data, steps);
+    if (is_one_item) return run_loop(call, 0, 1, data, steps);
     call->items = 1;
     for (int axis = 0; axis < call->rank; axis++) call->items *= call->shape[axis];
     if (!call->items) return NULL;

@@ -26,6 +26,7 @@ static const od_operator opdsl_filters_running_75ddaac7_op = {
     .variants = opdsl_filters_running_75ddaac7_variants,
     .elementwise = false,
     .serial = false,
+    .random = false,
     .xla = opdsl_filters_running_75ddaac7_op_xla,
     .torch = opdsl_filters_running_75ddaac7_op_torch,
     .typed_by_inputs = true,

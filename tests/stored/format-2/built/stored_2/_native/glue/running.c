@@ -7,11 +7,11 @@
 od_loop opdsl_filters_running_75ddaac7_loop0;
 const char *opdsl_filters_running_75ddaac7_loop0(
     int64_t od_count, char *const *od_data, const int64_t *od_steps,
-    const int64_t *od_sizes, const od_field *od_fields)
+    const int64_t *od_sizes, const od_field *od_fields, uint64_t od_stream)
 {
     _Static_assert(_Generic(&running, const char *(*)(int64_t, const double *, double, double *): 1, default: 0),
                    "expected const char *running(int64_t n, const double *x, double decay, double *result);");
-    (void)od_steps, (void)od_sizes, (void)od_fields;
+    (void)od_steps, (void)od_sizes, (void)od_fields, (void)od_stream;
     int64_t od_arg_n = od_sizes[0];
     char *od_arg_x = od_data[0];
     double od_arg_decay = od_fields[0].real;
