@@ -30,7 +30,7 @@ _relu = Operator(
 
 
 @_relu.binds
-def relu(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def relu(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The rectified linear unit, :math:`\max(x, 0)`.
 
     Example
@@ -147,7 +147,7 @@ _sigmoid = Operator(
 
 
 @_sigmoid.binds
-def sigmoid(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def sigmoid(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The logistic function, :math:`1 / (1 + e^{-x})`.
 
     Example
@@ -264,7 +264,11 @@ _softplus = Operator(
 
 
 @_softplus.binds
-def softplus(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def softplus(
+    x: Operand[ArrayT],
+    *,
+    out: ArrayT | tuple[ArrayT] | None = None,
+) -> ArrayT:
     r"""A smooth :func:`relu`, :math:`\ln(1 + e^x)`.
 
     Example
@@ -377,7 +381,11 @@ _gelu_tanh = Operator(
 
 
 @_gelu_tanh.binds
-def gelu_tanh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def gelu_tanh(
+    x: Operand[ArrayT],
+    *,
+    out: ArrayT | tuple[ArrayT] | None = None,
+) -> ArrayT:
     r"""The Gaussian error linear unit, in its approximation by :func:`tanh`.
 
     .. math:: y = \frac{x}{2} \left(1 + \tanh\left(\sqrt{2/\pi} (x + 0.044715 x^3)\right)\right)

@@ -40,7 +40,7 @@ def add(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Add two arrays, as ``x1 + x2`` does.
 
@@ -189,7 +189,7 @@ def subtract(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Subtract one array from another, as ``x1 - x2`` does.
 
@@ -338,7 +338,7 @@ def multiply(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Multiply two arrays element by element, as ``x1 * x2`` does.
 
@@ -488,7 +488,7 @@ def divide(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Divide one array by another, as ``x1 / x2`` does. Integers give ``float64``.
 
@@ -640,7 +640,7 @@ def floor_divide(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     r"""Divide and round down, as ``x1 // x2`` does: :math:`\lfloor x_1 / x_2 \rfloor`.
 
@@ -794,7 +794,7 @@ def remainder(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     r"""What :func:`floor_divide` leaves over, as ``x1 % x2`` gives it.
 
@@ -959,7 +959,7 @@ def pow(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Raise to a power, as ``x1 ** x2`` does: :math:`x_1^{x_2}`.
 
@@ -1155,7 +1155,11 @@ _negative = Operator(
 
 
 @_negative.binds
-def negative(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def negative(
+    x: Operand[ArrayT],
+    *,
+    out: ArrayT | tuple[ArrayT] | None = None,
+) -> ArrayT:
     """Flip the sign, as ``-x`` does.
 
     Example
@@ -1280,7 +1284,11 @@ _positive = Operator(
 
 
 @_positive.binds
-def positive(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def positive(
+    x: Operand[ArrayT],
+    *,
+    out: ArrayT | tuple[ArrayT] | None = None,
+) -> ArrayT:
     """Copy the values unchanged, as ``+x`` does.
 
     Example
@@ -1406,7 +1414,7 @@ _abs = Operator(
 
 
 @_abs.binds
-def abs(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def abs(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The absolute value :math:`|x|`, which for a complex number is its magnitude.
 
     Example
@@ -1536,7 +1544,7 @@ _sign = Operator(
 
 
 @_sign.binds
-def sign(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def sign(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The sign :math:`x / |x|`, which is zero at zero.
 
     Example
@@ -1698,7 +1706,7 @@ _square = Operator(
 
 
 @_square.binds
-def square(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def square(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The square, :math:`x^2`.
 
     Example
@@ -1824,7 +1832,7 @@ _sqrt = Operator(
 
 
 @_sqrt.binds
-def sqrt(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def sqrt(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The square root, :math:`\sqrt{x}`. It is NaN for a negative real number.
 
     Example
@@ -1953,7 +1961,11 @@ _reciprocal = Operator(
 
 
 @_reciprocal.binds
-def reciprocal(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def reciprocal(
+    x: Operand[ArrayT],
+    *,
+    out: ArrayT | tuple[ArrayT] | None = None,
+) -> ArrayT:
     """The reciprocal, :math:`1 / x`.
 
     Example
@@ -2093,7 +2105,7 @@ def hypot(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     r"""The length :math:`\sqrt{x_1^2 + x_2^2}`, computed so that the squares cannot overflow.
 
@@ -2231,7 +2243,7 @@ _real = Operator(
 
 
 @_real.binds
-def real(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def real(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The real part. A real array gives a copy of itself.
 
     Example
@@ -2300,7 +2312,7 @@ _imag = Operator(
 
 
 @_imag.binds
-def imag(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def imag(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The imaginary part of a complex array.
 
     Example
@@ -2371,7 +2383,7 @@ _conj = Operator(
 
 
 @_conj.binds
-def conj(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def conj(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The complex conjugate, :math:`a - bi` for :math:`a + bi`. Real values stay as they are.
 
     Example

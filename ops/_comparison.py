@@ -32,7 +32,7 @@ def equal(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Whether the elements are equal, as ``x1 == x2`` tells.
 
@@ -106,7 +106,7 @@ def not_equal(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Whether the elements differ, as ``x1 != x2`` tells.
 
@@ -180,7 +180,7 @@ def less(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Whether ``x1 < x2``, element by element.
 
@@ -255,7 +255,7 @@ def less_equal(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Whether ``x1 <= x2``, element by element.
 
@@ -330,7 +330,7 @@ def greater(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Whether ``x1 > x2``, element by element.
 
@@ -405,7 +405,7 @@ def greater_equal(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Whether ``x1 >= x2``, element by element.
 
@@ -494,7 +494,7 @@ def where(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Take each element from one of two arrays, as a condition says.
 
@@ -593,7 +593,7 @@ def maximum(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """The larger of each pair of elements, or NaN if either is.
 
@@ -747,7 +747,7 @@ def minimum(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """The smaller of each pair of elements, or NaN if either is.
 
@@ -909,7 +909,7 @@ def clip(
     min: Operand[ArrayT] | None = None,
     max: Operand[ArrayT] | None = None,
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     r"""Limit each element to a range.
 

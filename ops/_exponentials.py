@@ -33,7 +33,7 @@ _exp = Operator(
 
 
 @_exp.binds
-def exp(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def exp(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The exponential, :math:`e^x`.
 
     Example
@@ -159,7 +159,7 @@ _expm1 = Operator(
 
 
 @_expm1.binds
-def expm1(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def expm1(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The exponential less one, :math:`e^x - 1`, accurate also near zero.
 
     Example
@@ -285,7 +285,7 @@ _log = Operator(
 
 
 @_log.binds
-def log(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def log(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The natural logarithm, :math:`\ln x`.
 
     Example
@@ -411,7 +411,7 @@ _log1p = Operator(
 
 
 @_log1p.binds
-def log1p(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def log1p(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The logarithm of one more, :math:`\ln(1 + x)`, accurate also near zero.
 
     Example
@@ -537,7 +537,7 @@ _log2 = Operator(
 
 
 @_log2.binds
-def log2(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def log2(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The logarithm to base two, :math:`\log_2 x`.
 
     Example
@@ -663,7 +663,7 @@ _log10 = Operator(
 
 
 @_log10.binds
-def log10(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def log10(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The logarithm to base ten, :math:`\log_{10} x`.
 
     Example
@@ -799,7 +799,7 @@ def logaddexp(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     r"""Add two numbers given as logarithms, :math:`\ln(e^{x_1} + e^{x_2})`, without overflow.
 

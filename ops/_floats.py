@@ -32,7 +32,7 @@ _floor = Operator(
 
 
 @_floor.binds
-def floor(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def floor(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""Round down, :math:`\lfloor x \rfloor`.
 
     Example
@@ -158,7 +158,7 @@ _ceil = Operator(
 
 
 @_ceil.binds
-def ceil(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def ceil(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""Round up, :math:`\lceil x \rceil`.
 
     Example
@@ -284,7 +284,7 @@ _trunc = Operator(
 
 
 @_trunc.binds
-def trunc(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def trunc(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """Round towards zero.
 
     Example
@@ -408,7 +408,7 @@ _round = Operator(
 
 
 @_round.binds
-def round(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def round(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """Round to the nearest whole number, and a half to the even one.
 
     The two parts of a complex number are rounded separately.
@@ -533,7 +533,7 @@ _isnan = Operator(
 
 
 @_isnan.binds
-def isnan(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def isnan(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """Whether each element is NaN, or has a part that is.
 
     Example
@@ -598,7 +598,7 @@ _isinf = Operator(
 
 
 @_isinf.binds
-def isinf(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def isinf(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """Whether each element is infinite, or has a part that is.
 
     Example
@@ -663,7 +663,11 @@ _isfinite = Operator(
 
 
 @_isfinite.binds
-def isfinite(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def isfinite(
+    x: Operand[ArrayT],
+    *,
+    out: ArrayT | tuple[ArrayT] | None = None,
+) -> ArrayT:
     """Whether each element is neither infinite nor NaN.
 
     Example
@@ -728,7 +732,7 @@ _signbit = Operator(
 
 
 @_signbit.binds
-def signbit(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def signbit(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """Whether the sign bit is set. Unlike ``x < 0``, this tells ``-0.0`` from ``0.0``.
 
     Example
@@ -811,7 +815,7 @@ def copysign(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Join the magnitude of one number to the sign of another.
 
@@ -965,7 +969,7 @@ def nextafter(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """The neighbouring float, in the direction of another.
 

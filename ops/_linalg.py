@@ -62,7 +62,7 @@ def matmul(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     r"""Multiply matrices, as ``x1 @ x2`` does.
 

@@ -28,7 +28,7 @@ def logical_and(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Whether both elements are true.
 
@@ -153,7 +153,7 @@ def logical_or(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Whether at least one of the two elements is true.
 
@@ -278,7 +278,7 @@ def logical_xor(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Whether exactly one of the two elements is true.
 
@@ -399,7 +399,11 @@ _logical_not = Operator(
 
 
 @_logical_not.binds
-def logical_not(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def logical_not(
+    x: Operand[ArrayT],
+    *,
+    out: ArrayT | tuple[ArrayT] | None = None,
+) -> ArrayT:
     """Whether each element is false.
 
     Example
@@ -515,7 +519,7 @@ def bitwise_and(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """The bits that are set in both elements, as ``x1 & x2`` gives them.
 
@@ -640,7 +644,7 @@ def bitwise_or(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """The bits that are set in either element, as ``x1 | x2`` gives them.
 
@@ -765,7 +769,7 @@ def bitwise_xor(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """The bits in which the two elements differ, as ``x1 ^ x2`` gives them.
 
@@ -886,7 +890,11 @@ _bitwise_invert = Operator(
 
 
 @_bitwise_invert.binds
-def bitwise_invert(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def bitwise_invert(
+    x: Operand[ArrayT],
+    *,
+    out: ArrayT | tuple[ArrayT] | None = None,
+) -> ArrayT:
     """Flip every bit, as ``~x`` does.
 
     Example
@@ -1002,7 +1010,7 @@ def bitwise_left_shift(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Move the bits up and fill with zeros, as ``x1 << x2`` does.
 
@@ -1127,7 +1135,7 @@ def bitwise_right_shift(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     """Move the bits down and keep the sign, as ``x1 >> x2`` does.
 

@@ -33,7 +33,7 @@ _sin = Operator(
 
 
 @_sin.binds
-def sin(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def sin(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The sine, :math:`\sin x`.
 
     Example
@@ -159,7 +159,7 @@ _cos = Operator(
 
 
 @_cos.binds
-def cos(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def cos(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The cosine, :math:`\cos x`.
 
     Example
@@ -285,7 +285,7 @@ _tan = Operator(
 
 
 @_tan.binds
-def tan(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def tan(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The tangent, :math:`\sin x / \cos x`.
 
     Example
@@ -411,7 +411,7 @@ _asin = Operator(
 
 
 @_asin.binds
-def asin(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def asin(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The inverse sine, from :math:`[-1, 1]` to :math:`[-\pi/2, \pi/2]`.
 
     Example
@@ -541,7 +541,7 @@ _acos = Operator(
 
 
 @_acos.binds
-def acos(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def acos(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The inverse cosine, from :math:`[-1, 1]` to :math:`[0, \pi]`.
 
     Example
@@ -671,7 +671,7 @@ _atan = Operator(
 
 
 @_atan.binds
-def atan(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def atan(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The inverse tangent, with values in :math:`[-\pi/2, \pi/2]`.
 
     Example
@@ -811,7 +811,7 @@ def atan2(
     x1: Operand[ArrayT],
     x2: Operand[ArrayT],
     *,
-    out: ArrayT | None = None,
+    out: ArrayT | tuple[ArrayT] | None = None,
 ) -> ArrayT:
     r"""The angle of the point :math:`(x_2, x_1)`, with values in :math:`[-\pi, \pi]`.
 
@@ -990,7 +990,7 @@ _sinh = Operator(
 
 
 @_sinh.binds
-def sinh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def sinh(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The hyperbolic sine, :math:`(e^x - e^{-x}) / 2`.
 
     Example
@@ -1116,7 +1116,7 @@ _cosh = Operator(
 
 
 @_cosh.binds
-def cosh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def cosh(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     """The hyperbolic cosine, :math:`(e^x + e^{-x}) / 2`.
 
     Example
@@ -1242,7 +1242,7 @@ _tanh = Operator(
 
 
 @_tanh.binds
-def tanh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def tanh(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The hyperbolic tangent, :math:`\sinh x / \cosh x`.
 
     Example
@@ -1372,7 +1372,7 @@ _asinh = Operator(
 
 
 @_asinh.binds
-def asinh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def asinh(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The inverse hyperbolic sine, :math:`\ln(x + \sqrt{x^2 + 1})`.
 
     Example
@@ -1502,7 +1502,7 @@ _acosh = Operator(
 
 
 @_acosh.binds
-def acosh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def acosh(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The inverse hyperbolic cosine, :math:`\ln(x + \sqrt{x^2 - 1})` for :math:`x \ge 1`.
 
     Example
@@ -1632,7 +1632,7 @@ _atanh = Operator(
 
 
 @_atanh.binds
-def atanh(x: Operand[ArrayT], *, out: ArrayT | None = None) -> ArrayT:
+def atanh(x: Operand[ArrayT], *, out: ArrayT | tuple[ArrayT] | None = None) -> ArrayT:
     r"""The inverse hyperbolic tangent, :math:`\frac{1}{2} \ln \frac{1 + x}{1 - x}`.
 
     Example

@@ -51,6 +51,8 @@ class Types:
                 type = f"{spell(generic)}[{spell(kind)}]"
             elif each.name == "out" and "out" in op.variants:
                 type = _results(op, spell(kind), spell)
+                if type == spell(kind):  # as for NumPy's ufuncs, a lone one may be in a tuple
+                    type += f" | {spell('tuple')}[{type}]"
             elif each.annotation.startswith("Array") and position < len(op.inputs):
                 type = spell("Any")
             else:

@@ -99,6 +99,7 @@ wrong: str = mix(x)  # error
 WRITTEN = """
 assert_type(mix_(x, n), R)
 assert_type(mix(n, out=x), R)
+assert_type(mix(n, out=(x,)), R)
 """
 # Only the modules that define the arrays are read. All of PyTorch and JAX take a minute.
 CONFIG = """\
