@@ -8,11 +8,10 @@ from typing import Any
 from ..arrays.graph import Var, graph_of
 from ..arrays.passes import GraphPass, NumPyPass, TensorPass, refuse_unrecorded
 from ..core import backends, trees
-from ..core.builtins import builtin
 from ..core.state import changed
 from ..dataflow.backprop import Pass
 from ..dataflow.forward import push
-from ..errors import GradError, ParamError
+from ..errors import ParamError
 from .variables import Variables
 
 _NAME = "jvp"
@@ -71,13 +70,10 @@ def _leaves(tree: Any) -> dict[str, Any]:
 def _tangents(walk: Pass, given: dict[str, tuple[Any, Any]], results: list[Any]) -> list[Any]:
     """`given` has each variable and its tangent, by the tangent's name."""
     with changed(recording=walk.records):
-        seeds = {}
-        for name, (variable, tangent) in given.items():
-            tangent = walk.accept_shaped(_NAME, name, tangent, variable, "its primal")
-            if tangent.dtype.kind == "c" != variable.dtype.kind:
-                raise GradError(_NAME, f"{name} is complex, but its primal is real")
-            fits = tangent.dtype == variable.dtype
-            seeds[variable._value] = tangent if fits else builtin("astype")(tangent, variable.dtype)
+        seeds = {
+            variable._value: walk.accept_seed(_NAME, name, tangent, variable, "its primal")
+            for name, (variable, tangent) in given.items()
+        }
         found = push(walk, seeds, [result._value for result in results if result._value])
         for result in results:
             if result._value not in found and type(walk)(result).is_severed(seeds):

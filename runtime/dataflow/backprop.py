@@ -252,11 +252,14 @@ class Pass(ABC):
             if shape != ():
                 raise GradError("grad", f"the target has shape {shape}, not (), so it needs dout")
             return self.lift(np.ones((), dtype))
-        seed = self.accept("grad", dout)
-        if seed.dtype.kind == "c" != dtype.kind:
-            raise GradError("grad", "dout is complex, but the target is real")
-        seed = self.accept_shaped("grad", "dout", seed, self.target, "the target")
-        return seed if seed.dtype == dtype else builtin("astype")(seed, dtype)
+        return self.accept_seed("grad", "dout", dout, self.target, "the target")
+
+    def accept_seed(self, owner: str, what: str, seed: Any, like: Any, where: str) -> Any:
+        """The caller's gradient or tangent that starts a walk, in the dtype of `like`."""
+        seed = self.accept_shaped(owner, what, seed, like, where)
+        if seed.dtype.kind == "c" != like.dtype.kind:
+            raise GradError(owner, f"{what} is complex, but {where} is real")
+        return seed if seed.dtype == like.dtype else builtin("astype")(seed, like.dtype)
 
     def accept_shaped(self, owner: str, what: str, gradient: Any, like: Any, where: str) -> Any:
         """A hand-written gradient, which must have the shape of `like`."""
