@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from ..arrays.graph import CONSTANT
-from ..core.dtypes import DType, NDArray, is_inexact
+from ..core.dtypes import NDArray, is_inexact
 from ..core.ndarrays import finfo
+from ..core.primitive import Primitive
+from ..core.rules import host_dtype
 from ..core.shapes import ArrayType
 from ..dataflow.node import Node, Value, ancestors
 from ..errors import OpError
@@ -92,7 +94,7 @@ def _gives_zeros(node: Node, zero: Collection[Value]) -> bool:
 def _seems_linear(node: Node, moved: Sequence[bool], zero: Collection[int]) -> bool:
     """Whether the kernel's results scale and add with the moved operands, on random values."""
     rng = np.random.default_rng(0)
-    types = [t and _sample_type(t, node.op.elementwise) for t in node.operand_types]
+    types = [t and _sample_type(node.op, t) for t in node.operand_types]
     types[: node.op.random] = node.operand_types[: node.op.random]  # a seed keeps its shape
     positions = [i for i, moves in enumerate(moved) if moves]
 
@@ -106,7 +108,7 @@ def _seems_linear(node: Node, moved: Sequence[bool], zero: Collection[int]) -> b
         """The results where the moved operands are `a * first + b * second`."""
         arrays = list(others)
         for i in positions:
-            arrays[i] = np.asarray(a * first[i] + b * second[i])
+            arrays[i] = np.asarray(a * first[i] + b * second[i], first[i].dtype)
         return node.call.on(types).run(arrays)
 
     def scales_and_adds(others: Sequence[Any]) -> bool:
@@ -143,11 +145,10 @@ def _with_integer_ones(arrays: Sequence[Any]) -> list[Any] | None:
     return [np.ones_like(x) if one else x for x, one in zip(arrays, integral, strict=True)]
 
 
-def _sample_type(type: ArrayType, elementwise: bool) -> ArrayType:
+def _sample_type(op: Primitive, type: ArrayType) -> ArrayType:
     sizes = (_SAMPLE_SIZE if size is None else size for size in type.shape)
-    # Few kernels are written for bfloat16, so frameworks run them in float32.
-    dtype: DType = np.dtype("float32") if type.dtype.name == "bfloat16" else type.dtype
-    return ArrayType((_SAMPLE_SIZE,) if elementwise else tuple(sizes), dtype)
+    shape = (_SAMPLE_SIZE,) if op.elementwise else tuple(sizes)
+    return ArrayType(shape, host_dtype(op, type.dtype))
 
 
 def _sample(

@@ -103,6 +103,17 @@ def _as_size(size: Any) -> int | None:
     return operator.index(size) if isinstance(size, np.generic | float | str) else size  # type: ignore[arg-type]
 
 
+def host_dtype(op: Primitive, dtype: DType) -> DType:
+    """The dtype in which the NumPy kernel gets a framework's operand.
+
+    Few kernels are written for bfloat16, so they compute in float32 unless `dtypes` names it.
+    """
+    if dtype.name != "bfloat16" or op.traits.observer:  # which shows the value as it is
+        return dtype
+    named = any(dtype.name in accepts for accepts in op.dtypes.values())
+    return dtype if named else np.dtype("float32")
+
+
 def result_dtypes(
     op: Primitive, given: Sequence[DType | None], fields: Mapping[str, Any], count: int
 ) -> list[DType]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from ..core.formulas import Zeros
 from ..core.kernels import Native
 from ..core.primitive import Primitive
 from ..core.pullback import Pullback
+from ..core.rules import host_dtype
 from ..core.shapes import ArrayType
 
 
@@ -90,16 +92,11 @@ def run_in_framework(call: Call, operands: Sequence[Any]) -> list[Any]:
 
 
 def run_on_host(call: Call, arrays: Sequence[NDArray | None]) -> list[NDArray]:
-    """Run the NumPy kernel. Few are written for bfloat16, so they compute it in float32."""
-    op, call = call.op, call.on(types_of(arrays))
-    narrow = [t is not None and t.dtype.name == "bfloat16" for t in call.operand_types]
-    named = any("bfloat16" in accepts for accepts in op.dtypes.values())
-    if named or not any(narrow) or call.result_types is None:
+    """Run the NumPy kernel. Results are rounded once if it computes in a wider dtype."""
+    call = call.on(types_of(arrays))
+    wide = [x if x is None else x.astype(host_dtype(call.op, x.dtype), copy=False) for x in arrays]
+    if call.result_types is None or all(map(operator.is_, wide, arrays)):
         return call.run(arrays)
-    wide = [
-        array.astype(np.float32) if widen and array is not None else array
-        for array, widen in zip(arrays, narrow, strict=True)
-    ]
     pairs = zip(call.on(types_of(wide)).run(wide), call.result_types, strict=True)
     return [result.astype(declared.dtype, copy=False) for result, declared in pairs]
 

@@ -315,3 +315,14 @@ def test_an_unrecorded_gradient_is_not_taken_for_a_constant():
 def test_bad_arguments_are_named(primals, tangents, words):
     with pytest.raises(rt.OpError, match=f"^jvp: .*{words}"):
         rt.jvp(ops.exp, primals, tangents)
+
+
+FLIP = """
+decl_opr("flip", inputs=["x"], shape="elementwise", dtypes="bfloat16", grad={"x": "flip(grad)"},
+         kernel=lambda x: (x.view("uint16") ^ 0x8000).view(x.dtype))
+"""
+
+
+def test_a_kernel_that_is_written_for_bfloat16_is_tried_in_it(build_package):
+    x = jnp.array([1, 2], "bfloat16")
+    assert jax.jvp(build_package(FLIP).flip, (x,), (3 * x,))[1].tolist() == [-3, -6]

@@ -142,3 +142,8 @@ for call in (lambda: cube(x), lambda: ops.add(x, np.ones(4)), lambda: ops.add(x,
     with pytest.raises(rt.OpError, match="^(cube|add): Dask's array.query-planning"):
         call()
 """)
+
+
+def test_nextafter_takes_a_step_of_bfloat16():
+    x = np.ones(2, pytest.importorskip("ml_dtypes").bfloat16)
+    assert ops.nextafter(da.from_array(x), 2).compute().tolist() == [1 + 2**-7] * 2
