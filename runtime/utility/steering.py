@@ -18,8 +18,18 @@ from ..core.traits import always
 from ..errors import ShapeError
 from .arguments import apply, checked, in_framework, listed
 
+
+def _after_the_others(first: Any, *others: Any) -> Any:
+    """Dask computes only the tasks that a result depends on, so each block must wait for them."""
+    from dask.graph_manipulation import checkpoint
+
+    return first.map_blocks(lambda block, done: block, checkpoint(*others), dtype=first.dtype)
+
+
 IDENTITY = passing("identity", ["src"], fence=True, shape_from=0)
-VIRTUAL_DEP = passing("virtual_dep", ["*symvars"], fence=True, shape_from=0)
+VIRTUAL_DEP = passing(
+    "virtual_dep", ["*symvars"], fence=True, shape_from=0, kernels={"dask": _after_the_others}
+)
 REQUIRE_DYNAMIC_STORAGE = passing(
     "require_input_dynamic_storage", ["inp"], fence=True, shape_from=0
 )

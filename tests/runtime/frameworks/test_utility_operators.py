@@ -54,6 +54,25 @@ def test_dask_reports_what_numpy_does(shapes):
     assert str(found.value) == str(wanted.value)
 
 
+def test_dask_computes_every_member_of_a_virtual_dep():
+    x = da.arange(5, chunks=2)
+    for first in x, x[x > 1], x[0]:
+        for others in [], [ops.assert_equal(x, x), np.ones(2)]:
+            found = ops.virtual_dep([first, *others]).compute()
+            assert_array_equal(found, first.compute(), strict=True)
+        with pytest.raises(rt.UnequalError, match=r"at index \(4,\)"):
+            ops.virtual_dep([first, ops.assert_equal(x, x % 4)]).compute()
+
+
+def test_a_callback_sees_bfloat16_as_it_is():
+    seen = []
+    for x in jnp.ones(2, "bfloat16"), torch.ones(2, dtype=torch.bfloat16):
+        assert ops.callback_injector(x, lambda value: seen.append(value.dtype)).dtype == x.dtype
+        with pytest.raises(rt.UnequalError, match="expected 1(.0)? but got 2"):
+            ops.assert_equal(x, x + x)
+    assert seen == [jnp.bfloat16] * 2
+
+
 def test_a_callback_is_called_once(run):
     seen = []
     note = lambda value: seen.append(value.get_value().tolist())  # noqa: E731
