@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from _portable import count_up, per_block_on_dask, surround
 from _precision import cast, default_float, dtype_of
+from _reducing import extremum
 from _sizes import common
 from array_api_compat import device
 
@@ -120,4 +121,6 @@ def turns(vectors, xp):
 
 def largest(sizes, xp, axis=-1):
     """The largest of some magnitudes, or zero if there are none. The axes stay."""
-    return (xp.sum if 0 in sizes.shape else xp.max)(sizes, axis=axis, keepdims=True)
+    if 0 in sizes.shape:
+        return xp.sum(sizes, axis=axis, keepdims=True)
+    return extremum("max")(sizes, axis=axis, keepdims=True, xp=xp)

@@ -15,15 +15,28 @@ from _matrices import (
     on_diagonal,
     real_float,
 )
+from _onnx import exporting
 from _precision import default_float
+from array_api_compat import is_numpy_array
 
 from opdsl.dsl import Doc, decl_raw_opr
 
 SAMPLES = cases(on((3, 3)), on((2, 4, 4)), on((1, 1)), on((0, 0)))
 
+
+def det(x, *, xp):
+    x = floating(x, xp)
+    if is_numpy_array(x) or exporting(x):  # ONNX has no slogdet
+        return xp.linalg.det(x)
+    # As NumPy does. PyTorch's product of the pivots may vanish or overflow on the way, and JAX's
+    # formulas for up to three rows cancel.
+    sign, logabsdet = xp.linalg.slogdet(x)
+    return sign * xp.exp(logabsdet)
+
+
 decl_linalg(
     "det",
-    lambda x, *, xp: xp.linalg.det(floating(x, xp)),
+    det,
     desc="The determinant. That of a singular matrix is zero, up to rounding.",
     inputs=[SQUARE],
     shape="(..., n, n) -> (...)",
@@ -93,19 +106,21 @@ decl_raw_opr(
 # The derivatives of det. They come from the singular values, with no division by any.
 
 
-def balance(x, xp):
-    """Scales of rows times scales of columns, which even out `x` and keep its determinant.
+def balancing(x, xp):
+    """A function that scales rows and columns so as to even out `x` and keep its determinant.
 
-    Without them the small singular values of a badly scaled matrix would be lost in rounding.
+    Without it the small singular values of a badly scaled matrix would be lost in rounding.
     """
 
-    def scales(sizes, axis):
+    def roots(sizes, axis):
+        """Those of the scales, which themselves may lie beyond the dtype's range."""
         top = largest(sizes, xp, axis)
-        logs = xp.log(xp.where(top == 0, 1, top))
-        return xp.exp(logs - xp.sum(logs, axis=(-2, -1), keepdims=True) / max(x.shape[-1], 1))
+        logs = xp.log(xp.where(top == 0, 1, top)) / 2
+        return xp.exp(xp.sum(logs, axis=(-2, -1), keepdims=True) / max(x.shape[-1], 1) - logs)
 
-    rows = scales(xp.abs(x), -1)
-    return rows * scales(xp.abs(x) / rows, -2)
+    rows = roots(xp.abs(x), -1)
+    both = rows * roots(xp.abs(x) * rows * rows, -2)
+    return lambda matrix: matrix * both * both
 
 
 def product_without(values, omit, xp):
@@ -116,31 +131,31 @@ def product_without(values, omit, xp):
 
 
 def factored(x, xp):
-    """The scales, the factors of the balanced matrix, and the phase of its determinant."""
-    scales = balance(x, xp)
-    u, s, vh = xp.linalg.svd(x / scales, full_matrices=False)
+    """The balancing, the factors of the balanced matrix, and the phase of its determinant."""
+    balanced = balancing(x, xp)
+    u, s, vh = xp.linalg.svd(balanced(x), full_matrices=False)
     sign = xp.linalg.slogdet(u)[0] * xp.linalg.slogdet(vh)[0]
-    return scales, xp.conj(u), s[..., None, :], xp.conj(vh), sign[..., None, None]
+    return balanced, xp.conj(u), s[..., None, :], xp.conj(vh), sign[..., None, None]
 
 
 @finite_only
 def cofactors(x, *, xp):
-    scales, u, s, vh, sign = factored(x, xp)
+    balanced, u, s, vh, sign = factored(x, xp)
     others = product_without(s, lambda t: xp.sum(t, axis=-1, keepdims=True) - t, xp)
-    return sign * xp.matmul(u * others, vh) / scales
+    return balanced(sign * xp.matmul(u * others, vh))
 
 
 @finite_only
 def cofactor_slope(x, step, *, xp):
-    scales, u, s, vh, sign = factored(x, xp)
+    balanced, u, s, vh, sign = factored(x, xp)
     same = on_diagonal(x, xp)
     pairs = product_without(
         s, lambda t: xp.where(same, -xp.inf, xp.sum(t, axis=-1, keepdims=True) - t - t.mT), xp
     )
-    b = xp.matmul(xp.matmul(u.mT, step / scales), vh.mT)
+    b = xp.matmul(xp.matmul(u.mT, balanced(step)), vh.mT)
     diagonal = xp.sum(pairs * xp.linalg.diagonal(b)[..., None, :], axis=-1, keepdims=True)
     inner = xp.where(same, diagonal, -pairs * b.mT)
-    return sign * xp.matmul(xp.matmul(u, inner), vh) / scales
+    return balanced(sign * xp.matmul(xp.matmul(u, inner), vh))
 
 
 decl_linalg(

@@ -13,8 +13,8 @@ from _reducing import (
     KEEPDIMS,
     chosen_shape,
     direct,
+    extremum,
     reduction,
-    standard,
 )
 
 from opdsl.dsl import Doc, Field, decl_raw_opr
@@ -44,7 +44,7 @@ def searching(name):
 reduction(
     "max",
     "The largest element, or NaN if there is one. An empty axis is an error.",
-    kernel={"numpy": direct(np.maximum), "default": standard("max")},
+    kernel={"numpy": direct(np.maximum), "default": extremum("max")},
     shape=chosen_shape,
     dtypes=REAL,
     grad=SHARED_AMONG_TIES,
@@ -59,7 +59,7 @@ reduction(
 reduction(
     "min",
     "The smallest element, or NaN if there is one. An empty axis is an error.",
-    kernel={"numpy": direct(np.minimum), "default": standard("min")},
+    kernel={"numpy": direct(np.minimum), "default": extremum("min")},
     shape=chosen_shape,
     dtypes=REAL,
     grad=SHARED_AMONG_TIES,

@@ -956,7 +956,7 @@ _nextafter = Operator(
         "default": _spec.loader("nextafter", "kernel.default"),
     },
     shape="elementwise",
-    dtypes={("x1", "x2"): ("real floating",)},
+    dtypes={("x1", "x2"): ("real floating", "bfloat16")},
     formulas=(
         Formula(("x1",), _nextafter_grad_x1),
         Formula(("x2",), _nextafter_grad_x2),
@@ -992,7 +992,8 @@ def nextafter(
     Dtypes
     ------
     x1, x2
-        Any real floating dtype. They are cast to their promoted dtype.
+        Any real floating dtype or ``bfloat16``. They are cast to their promoted
+        dtype.
     result
         The promoted dtype of the inputs.
 
@@ -1057,7 +1058,8 @@ def nextafter_(x1: ArrayT, x2: Operand[ArrayT]) -> ArrayT:
     Dtypes
     ------
     x1, x2
-        Any real floating dtype. They are cast to their promoted dtype.
+        Any real floating dtype or ``bfloat16``. They are cast to their promoted
+        dtype.
     result
         The promoted dtype of the inputs.
 

@@ -52,10 +52,11 @@ def _norm_slope(
     from . import linalg
     from ._arithmetic import abs, conj, pow, sign
     from ._comparison import where
-    from ._conversion import astype
+    from ._conversion import _widened, astype
     from ._floats import isnan
     from ._reductions import sum
 
+    x, norm = _widened(x), _widened(norm)
     if ord == 2:  # smooth at an element that is zero, as abs and sign are not
         output = conj(x) / where(norm == 0, 1, norm) * (norm != 0)
     elif ord in (float('inf'), -float('inf')):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from _onnx import exporting
 from _precision import NUMBER, cast, dtype_of
+from array_api_compat import is_jax_array
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from opdsl.dsl import Doc, Field, decl_opr
@@ -102,6 +103,19 @@ def standard(name):
 
     def kernel(x, *, axis, xp, **fields):
         return getattr(xp, name)(x, axis=axes_of(axis, x.ndim) if exporting(x) else axis, **fields)
+
+    return kernel
+
+
+def extremum(name):
+    """The standard's `max` or `min`. On the CPU, JAX's own skip NaN from 4096 elements on."""
+    reduce = standard(name)
+
+    def kernel(x, *, xp, **fields):
+        found = reduce(x, **fields, xp=xp)
+        if is_jax_array(x) and kind(dtype_of(x)) == "f":
+            return xp.where(xp.any(xp.isnan(x), **fields), xp.nan, found)
+        return found
 
     return kernel
 

@@ -19,13 +19,13 @@ def in_safe_units(function, x, axis, xp, floor=0.0):
         except FloatingPointError:
             pass
     high, low = xp.max(x, axis=axis, keepdims=True), xp.min(x, axis=axis, keepdims=True)
-    scale = _scale_for(xp.maximum(high / 2 - low / 2, floor), xp)
+    scale = scale_for(xp.maximum(high / 2 - low / 2, floor), xp)
     # Equal elements have no spread to scale by, and yet their sum may overflow.
     return function((x - xp.where(high == low, high, 0)) * scale, scale)
 
 
-def _scale_for(spread, xp):
-    """It brings the spread's exponent to about the middle quarter of the dtype's range."""
+def scale_for(spread, xp):
+    """A power of two that brings a magnitude to about the middle quarter of the exponents."""
     eighth = min(np.finfo(dtype_of(spread)).maxexp, 1024) // 8
     scale = xp.ones_like(spread)
     for limit, shift in (2 * eighth, 3 * eighth), (5 * eighth, 6 * eighth):

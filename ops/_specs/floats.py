@@ -125,7 +125,7 @@ elementwise(
     "nextafter",
     "The neighbouring float, in the direction of another.",
     inputs=[Doc("x1", "Where to start."), Doc("x2", "What to step towards.")],
-    dtypes="real floating",
+    dtypes=("real floating", "bfloat16"),  # named, or Dask would take a step of float32
     grad={
         "x1": Doc("grad", "The step is ignored, so this holds also where there is none to take."),
         "x2": "zeros_like(x2)",

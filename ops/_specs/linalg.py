@@ -9,7 +9,9 @@ from operator import attrgetter
 import numpy as np
 from _cases import cases, on
 from _portable import reshape
+from _precision import is_half, widened
 from _sizes import differ, replaced, size_along
+from array_api_compat import is_dask_array
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
@@ -28,7 +30,9 @@ def matmul_shape(x1, x2):
 
 
 def matmul(x1, x2, *, xp):
-    return xp.astype(xp.matmul(x1, x2), x1.dtype, copy=False)  # Dask widens small integers
+    # Dask would round each block's part of the sum to 16 bits, and it widens small integers.
+    left = xp.astype(x1, xp.float32) if is_dask_array(x1) and is_half(x1) else x1
+    return xp.astype(xp.matmul(left, x2), x1.dtype, copy=False)
 
 
 decl_opr(
@@ -108,6 +112,7 @@ def vecdot_shape(x1, x2, *, axis):
     return broadcast(replaced(x1, axis), replaced(x2, axis))
 
 
+@widened
 def vecdot(x1, x2, *, axis, xp):
     left = xp.conj(x1) if xp.isdtype(x1.dtype, "complex floating") else x1
     return xp.sum(left * x2, axis=axis, dtype=x1.dtype)

@@ -10,8 +10,9 @@ from typing import Literal
 import numpy as np
 from _cases import cases, on
 from _matrices import floating, largest, real_float
-from _precision import dtype_of, widened
-from _reducing import AXIS, KEEPDIMS, axes_of, reduced_shape
+from _precision import widened
+from _reducing import AXIS, KEEPDIMS, axes_of, extremum, reduced_shape
+from _scaling import scale_for
 
 from opdsl.dsl import Doc, Field, decl_opr, decl_raw_opr
 
@@ -24,7 +25,7 @@ def extreme(sizes, axis, ord, xp):
         return largest(sizes, xp, axis)
     if 0 in sizes.shape:
         return largest(sizes, xp, axis) + math.inf
-    return xp.min(sizes, axis=axis, keepdims=True)
+    return extremum("min")(sizes, axis=axis, keepdims=True, xp=xp)
 
 
 def norm_of_sizes(sizes, axis, ord, xp):
@@ -36,14 +37,13 @@ def norm_of_sizes(sizes, axis, ord, xp):
     top = extreme(sizes, axis, ord, xp)
     if math.isinf(ord):
         return top
-    if ord == 2:  # A power of two as the unit rounds nothing.
-        eighth = min(np.finfo(dtype_of(sizes)).maxexp, 1024) // 8
-        unit = xp.where(top > 2.0 ** (2 * eighth), 2.0 ** (5 * eighth), xp.ones_like(top))
-        unit = xp.where(top < 2.0 ** (-2 * eighth), 2.0 ** (-5 * eighth), unit)
-        return xp.sqrt(total(xp.square(sizes / unit))) * unit
+    scale = scale_for(top, xp)
+    if ord == 2:
+        return xp.sqrt(total(xp.square(sizes * scale))) / scale
     decided = (top == 0) | xp.isinf(top)
     sizes, unit = xp.where(decided, 1, sizes), xp.where(decided, 1, top)
-    powers = (sizes / unit if ord > 0 else unit / sizes) ** abs(ord)
+    # Scaled, since JAX divides by way of the reciprocal, which is zero for the largest numbers.
+    powers = (sizes * scale / (unit * scale) if ord > 0 else unit / sizes) ** abs(ord)
     return xp.where(decided, top, xp.where(decided, 1, total(powers)) ** (1 / ord) * unit)
 
 
@@ -111,6 +111,7 @@ decl_raw_opr(
     inputs=["x", "norm"],
     params=[AXIS, ORDER],
     body=[
+        "x, norm = _widened(x), _widened(norm)",
         "if ord == 2:  # smooth at an element that is zero, as abs and sign are not",
         "    output = conj(x) / where(norm == 0, 1, norm) * (norm != 0)",
         "elif ord in (float('inf'), -float('inf')):",

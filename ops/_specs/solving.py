@@ -18,6 +18,7 @@ from _matrices import (
     square_size,
 )
 from _precision import INTEGER_OR_REAL, dtype_of
+from _scaling import scale_for
 from _sizes import differ
 
 from opdsl.dsl import Doc, decl_raw_opr
@@ -140,11 +141,19 @@ def kept(values, x, rtol, xp):
     return values > xp.astype(rtol, values.dtype)[..., None] * largest(values, xp)
 
 
+def scaled(x, xp):
+    """`x * scale` and that scale, with which the largest singular value cannot overflow."""
+    x = floating(x, xp)
+    scale = scale_for(largest(xp.abs(x), xp, (-2, -1)), xp)
+    return x * scale, scale
+
+
 def pinv(x, rtol, *, xp):
+    x, scale = scaled(x, xp)
     u, s, vh = finite_only(lambda x, *, xp: xp.linalg.svd(x, full_matrices=False))(x, xp=xp)
     counts = (kept(s, x, rtol, xp) & (s != 0))[..., None]
     rows = xp.where(counts, adjoint(u, xp) / xp.where(counts, s[..., None], 1), 0)
-    return xp.matmul(adjoint(vh, xp), rows)
+    return xp.matmul(adjoint(vh, xp), rows) * scale
 
 
 decl_linalg(
@@ -210,6 +219,7 @@ decl_raw_opr(
 
 
 def matrix_rank(x, rtol, *, xp):
+    x, _ = scaled(x, xp)
     values = finite_only(lambda x, *, xp: xp.linalg.svdvals(x))(x, xp=xp)
     rank = xp.sum(kept(values, x, rtol, xp), axis=-1)
     return xp.where(xp.any(xp.isnan(values), axis=-1), -1, rank)

@@ -350,10 +350,62 @@ def test_both_triangles_are_read(lift):
 
 @backends
 @pytest.mark.parametrize("ord", [2, 3, 100, -2])
-@pytest.mark.parametrize("scale", [1e-30, 1e30])
+@pytest.mark.parametrize("scale", [1e-30, 1e30, 5e37])
 def test_norms_neither_overflow_nor_vanish(scale, ord, lift):
     found = linalg.vector_norm(lift(np.float32([3 * scale, 4 * scale])), ord=ord)
     close(np.asarray(found) / scale, np.linalg.vector_norm([3, 4], ord=ord), 1e-6)
+
+
+@backends
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x: xp.max(x, axis=1),
+        lambda xp, x: xp.min(x, axis=0),
+        lambda xp, x: xp.linalg.vector_norm(x, axis=1, ord=np.inf),
+        lambda xp, x: xp.linalg.matrix_norm(x, ord=-np.inf),
+    ],
+)
+@pytest.mark.parametrize("shape", [(2, 4096), (4096, 2)])
+def test_the_extremes_of_a_large_array_keep_a_nan(function, shape, lift):
+    x = np.ones(shape, "float32")
+    x[1, 1] = np.nan
+    lifted = da.from_array(x) if lift is BACKENDS["dask"] else lift(x)
+    close(function(ops, lifted), function(np, x))
+
+
+def test_many_ties_share_the_gradient_of_a_16_bit_norm():
+    x = np.ones(2**17, "float16")
+    close(gradient(lambda x: 1024 * linalg.vector_norm(x, ord=np.inf), x), 2**-7)
+
+
+@backends
+@pytest.mark.parametrize("name", ["vecdot", "matmul", "tensordot"])
+def test_a_16_bit_product_is_rounded_once(name, lift):
+    x1, x2 = np.float16([300, 0, 300]), np.float16([300, 0, -299])
+    fields = {"axes": 1} if name == "tensordot" else {}
+    found = np.asarray(getattr(linalg, name)(lift(x1), lift(x2), **fields))
+    assert (found.dtype, found) == (x1.dtype, 300)
+
+
+@backends
+def test_a_singular_value_may_lie_beyond_the_dtype(lift):
+    x = np.float32([[1, 1], [1, -1]]) * 3e38
+    assert np.asarray(linalg.matrix_rank(lift(x))) == 2
+    if lift is not BACKENDS["jax"]:  # which has no subnormal numbers
+        np.testing.assert_allclose(linalg.pinv(lift(x)), np.linalg.inv(x.astype(float)), 1e-5)
+
+
+@backends
+def test_det_neither_cancels_nor_vanishes_on_the_way(lift):
+    for x in np.float32(draw((3, 3)) + 1000), np.diag(np.float32([1e-30, 1e-30, 1e30, 1e30])):
+        np.testing.assert_allclose(linalg.det(lift(x)), np.linalg.det(x.astype(float)), 1e-3)
+
+
+@engines
+def test_the_gradient_of_det_survives_rows_from_both_ends_of_the_range(engine):
+    x = np.diag(np.float32([1e-30, 1e30, 1e-30]))
+    close(engine(linalg.det, x), np.diag([1, 0, 1]), 1e-4)
 
 
 def test_norms_at_zeros():
