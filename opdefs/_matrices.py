@@ -108,6 +108,7 @@ def pivots(vectors, *, xp):
     """Marks the first large element of each unit column.
 
     The largest would not do: symmetry often makes two equal, and rounding would then choose.
+    The bound is below one, so that some element passes it, and is no simple fraction.
     """
     large = xp.abs(vectors) ** 2 * vectors.shape[-2] > 0.37
     return large & (xp.cumulative_sum(xp.astype(large, xp.int32), axis=-2) == 1)

@@ -75,8 +75,8 @@ decl_raw_opr(
     "_over_gap",
     desc="""Divide by the gaps between a matrix's ``values``, with zero where ``skip`` holds.
 
-    A gap of zero gives NaN even for ``x`` zero: that is the limit which holds the true slope. A gap
-    that is only rounding gives NaN unless ``x`` is zero.
+    A gap of zero gives NaN even for ``x`` zero, since the true slope is then the limit of 0 / 0. A
+    gap that is only rounding gives NaN unless ``x`` is zero.
     """,
     inputs=["x", "gap", "values", "skip"],
     body=[

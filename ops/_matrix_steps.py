@@ -277,8 +277,8 @@ def _over_gap(
 ) -> Any:
     """Divide by the gaps between a matrix's ``values``, with zero where ``skip`` holds.
 
-    A gap of zero gives NaN even for ``x`` zero: that is the limit which holds the true slope. A gap
-    that is only rounding gives NaN unless ``x`` is zero.
+    A gap of zero gives NaN even for ``x`` zero, since the true slope is then the limit of 0 / 0. A
+    gap that is only rounding gives NaN unless ``x`` is zero.
 
     Inputs
     ------

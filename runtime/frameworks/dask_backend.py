@@ -92,7 +92,7 @@ class _DaskBackend(Framework):
 
 
 def _without_empty_chunks(array: da.Array) -> Any:
-    """Many of Dask's functions fail on empty chunks. It is a copy, which a kernel may assign to."""
+    """A copy, which a kernel may assign to. Many of Dask's functions fail on empty chunks."""
     if math.isnan(array.size) or not any(0 in sizes for sizes in array.chunks):
         return array.copy()
     if not array.size:

@@ -92,7 +92,8 @@ class _JaxBackend(Framework):
             fields = dict(zip(names, arguments, strict=False))
             return op.pack(self.run(call.with_fields(fields), arguments[len(names) :]))
 
-        fixed = not names or op.implementation.fields_read is None  # or the key lacks some fields
+        # Compiled code holds the fields' values, so the fast path's key must cover them all.
+        fixed = not names or op.implementation.fields_read is None
         if not (whole := fixed and compiled(call, operands, _compute_strongly)):
             return compute, None
         return (lambda *arguments: whole(*arguments[len(names) :])) if names else whole, None

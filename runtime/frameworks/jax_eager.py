@@ -45,7 +45,7 @@ def _suits(call: Call) -> bool:
     # Integers may be indices, and a compiled check of those cannot raise IndexError.
     if not (op.elementwise or all(t is None or is_inexact(t.dtype) for t in call.operand_types)):
         return False
-    # A number may differ at each call, and each value would be compiled anew.
+    # A numeric field may differ at each call, and each value would be compiled anew.
     return all(
         name == "axis" or not isinstance(value, int | float | complex | tuple | slice)
         for name, value in call.fields.items()
