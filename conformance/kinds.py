@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from . import (
     precision,
     references,
     sizes,
+    support,
 )
 from .case import Case, Tier
 from .subject import Subject
@@ -158,6 +160,9 @@ def kinds(backends: Sequence[str]) -> Iterator[Kind]:
         yield from (_on(backend, *check) for check in _FRAMEWORKS.get(backend, {}).items())
         if backend == "torch":  # in a column of its own, which shows what can be deployed
             yield replace(_on("onnx", "onnx", Tier.BASE), name="onnx")
+    for backend in backends:
+        run = functools.partial(support.check, backend)
+        yield Kind(f"table.{backend}", run, Tier.BASE, lambda op: op.inputs, True, grace=60)
 
 
 def installed(backend: str) -> bool:

@@ -28,7 +28,7 @@ from .verdicts import Failure, Inapplicable, Inconclusive, Skip, explain
 
 
 class _Refused(Exception):
-    """A refusal that was found in another way than by one of opdsl's own errors."""
+    """The framework itself refuses the call."""
 
 
 _REFUSALS = (
@@ -119,9 +119,13 @@ class _NumPyProbes(_Probes):
         return Way.NATIVE
 
     def reverse(self, claim: Cell) -> Way:
-        first = derivatives.first_derivative(self.subject, self.case)
-        if not first.positions:
-            raise _Refused("; ".join(first.missing.values()))
+        moved = self.moved()
+        tensors = derivatives.as_tensors(self.case.arrays, moved)
+        results = [y for y in self.call(*tensors) if getattr(y, "requires_grad", False)]
+        if not results:
+            raise Inapplicable("no result has a gradient")
+        weights = derivatives.as_numpy(results)
+        derivatives.weighted_gradients(results, weights, [tensors[i] for i in moved])
         return Way.NATIVE
 
     def forward(self, claim: Cell) -> Way:

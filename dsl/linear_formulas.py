@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import ast
 import inspect
+import textwrap
 from collections.abc import Callable
 from enum import Enum, auto
 
-from .model import Formula, Operator
+from .model import Code, Formula, Operator
 
 # Built-in operators that are linear in their first argument, and in either of their first two.
 _LINEAR = frozenset(
@@ -44,6 +45,27 @@ def dependence(
         return _Reader(incoming, find).read(tree.body)
     except (SyntaxError, RecursionError):
         return Dependence.UNKNOWN
+
+
+def indexes_by_array(code: Code, op: Operator) -> bool:
+    """Whether a formula or body of `op` has an `x[key]` whose key may hold an array."""
+    try:
+        tree = ast.parse(textwrap.dedent(code.source) if code is op.body else f"({code.source}\n)")
+    except (SyntaxError, RecursionError):
+        return False
+    static = {"slice", *(field.name for field in op.fields)}
+
+    def may_be_array(key: ast.AST) -> bool:
+        if isinstance(key, ast.Slice | ast.Attribute):  # such as `x.ndim`
+            return False
+        if isinstance(key, ast.Name):
+            return key.id not in static
+        if isinstance(key, ast.List) and not any(isinstance(x, ast.Call) for x in key.elts):
+            return True
+        return any(map(may_be_array, ast.iter_child_nodes(key)))
+
+    subscripts = (node for node in ast.walk(tree) if isinstance(node, ast.Subscript))
+    return any(may_be_array(x.slice) for x in subscripts if not isinstance(x.value, ast.Attribute))
 
 
 class _Reader:

@@ -14,7 +14,7 @@ from functools import partial
 from .checks.operators import UTILITY
 from .dtype_names import expanded, needs_64_bits, takes_complex
 from .emit.blocks import literal, series
-from .linear_formulas import Dependence, dependence
+from .linear_formulas import Dependence, dependence, indexes_by_array
 from .model import Formula, Kernel, NativeFunction, Operator, OutDType, Registry, Signature
 from .registry_json import builtin_registry
 
@@ -83,6 +83,7 @@ _NO_CALLBACK = Cell(Way.NO, "host callback")
 _NOT_ONCE = Cell(Way.NO, "side effect", ("Dask may run a task many times, or never.",))
 _OPEN_SIZE = Cell(Way.NO, "size depends on data")
 _NOT_DIFFERENTIABLE = Cell(Way.MOOT, "not differentiable")
+_GATHERS = Cell(Way.HOST, notes=("Where its gradient indexes with an array.",), exact=False)
 _STATIC = "If the result's size does not depend on the data."
 _X64 = "Its 64-bit dtypes need ``jax_enable_x64``."
 _IN_C = "The compiled kernel runs on the CPU, so data on another device goes through the host."
@@ -139,6 +140,11 @@ def is_composite(op: Operator) -> bool:
 
 def primitives(ops: Iterable[Operator | None], registry: Registry) -> list[Operator] | None:
     """The operators with a kernel that calls of `ops` come down to, unless they are too many."""
+    reached = _reached(ops, registry)
+    return reached and [each for each in reached if not is_composite(each)]
+
+
+def _reached(ops: Iterable[Operator | None], registry: Registry) -> list[Operator] | None:
     reached = {op.name: op for op in ops if op}
     pending = list(reached.values())
     for each in pending:
@@ -147,7 +153,7 @@ def primitives(ops: Iterable[Operator | None], registry: Registry) -> list[Opera
         for name in each.body.operators if each.body and is_composite(each) else ():
             if (callee := find(registry, name)) and callee.name not in reached:
                 pending.append(reached.setdefault(callee.name, callee))
-    return [each for each in pending if not is_composite(each)]
+    return pending
 
 
 def cell(
@@ -332,6 +338,10 @@ def _derivative(
     kinds = {dependence(formula, op, partial(find, registry)) for formula in formulas}
     if kinds == {Dependence.BLOCKED}:
         return Cell(Way.NO, "needs ``jvp``", ("Its gradient runs a kernel that has no formula.",))
+    bodies = ((each.body, each) for each in _reached(callees, registry) or ())
+    codes = (*((formula.code, op) for formula in formulas), *bodies)
+    if framework != "numpy" and any(code and indexes_by_array(code, of) for code, of in codes):
+        found = _worse(found, _GATHERS)
     if kinds <= {Dependence.LINEAR, Dependence.ZERO}:
         return found
     # Transposing the formulas runs the formulas of what they call.

@@ -417,7 +417,11 @@ _slice_ = Operator(
             tuple[int | Literal["...", "indices", "mask"] | tuple[int | None, int | None, int | None] | None, ...],
         ),
     ),
-    kernels={"default": _spec.loader("_slice", "kernel")},
+    kernels={
+        "numpy": _spec.loader("_slice", "kernel.numpy"),
+        "torch": _spec.loader("_slice", "kernel.torch"),
+        "jax": _spec.loader("_slice", "kernel.jax"),
+    },
     shape=_spec.loader("_slice", "shape"),
     formulas=(Formula(("x",), _slice__grad_x),),
     complex_grad=True,
@@ -467,9 +471,7 @@ def _slice(
     Frameworks
     ----------
     Native
-        NumPy.
-    Through the host
-        PyTorch and JAX.
+        NumPy, PyTorch and JAX.
     In one task
         Dask.
     """
