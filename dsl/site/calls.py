@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 import doctest
 from collections.abc import Iterator, Sequence
 
@@ -19,26 +18,29 @@ _ARRAYS = {
     "jax": ("import jax.numpy as jnp", "jnp.asarray"),
     "dask": ("import dask.array as da", "da.asarray"),
 }
+_ARRAY, _RNG = "_opdsl_array_", "_opdsl_rng_"
 _X64 = 'jax.config.update("jax_enable_x64", True)'
 
 
 def calls(op: Operator, registry: Registry, imports: Sequence[str]) -> Iterator[Block]:
     """A script that runs as it stands or, with no example to give it values, just the call."""
-    example = _example_call(op)
-    for framework, (module, _) in _ARRAYS.items():
+    above, call = _example_call(op) or (None, _bare_call(op))
+    template = _template(call, op)
+    *_, example = complete([above or "", f">>> {template}"], imports, thorough=True)
+    assert example is not None
+    for framework, (module, function) in _ARRAYS.items():
         if cell(op, registry, framework, "values").way is Way.NO:
             continue
-        if example is None:
-            body = blocks(literal(_moved(_bare_call(op), op, framework)))
-        else:
-            above, call = example
-            lines = [_X64] * (framework == "jax" and needs_64_bits(op))
-            own = "".join(f">>> {line}\n" for line in [*lines, _moved(call, op, framework)])
-            granted = [imports[0], "import jax", module, *imports[1:]]
-            *_, script = complete([above, own], granted, thorough=True)
-            assert script is not None
-            body = (Listing(script.script.replace("# From above:\n", "").strip()),)
-        yield Entry(FRAMEWORKS[framework], body)
+        rng = "jax.random.key(0)" if framework == "jax" else "0"
+        code = template.replace(_ARRAY, function).replace(_RNG, rng)
+        if above is None:
+            yield Entry(FRAMEWORKS[framework], blocks(literal(code)))
+            continue
+        wide = framework == "jax" and needs_64_bits(op)
+        modules = ["import jax"] * (wide or (framework == "jax" and op.random)) + [module]
+        lines = dict.fromkeys([*modules, *example.imports, "", *[_X64] * wide])
+        script = "\n".join([*lines, example.setup + code])
+        yield Entry(FRAMEWORKS[framework], (Listing(script),))
 
 
 def _example_call(op: Operator) -> tuple[str, ast.Call] | None:
@@ -115,9 +117,8 @@ def _is_literal(node: ast.expr) -> bool:
     return all(isinstance(each, ast.Name) and each.id == "np" for each in names)
 
 
-def _moved(call: ast.Call, op: Operator, framework: str) -> str:
-    """The call with each array made one of the framework's."""
-    call, convert = copy.deepcopy(call), ast.Name(_ARRAYS[framework][1])
+def _template(call: ast.Call, op: Operator) -> str:
+    """The call, with blanks for what differs between the frameworks."""
     for held, index in _array_places(call, op):
         data = held[index]
         match data:
@@ -125,8 +126,8 @@ def _moved(call: ast.Call, op: Operator, framework: str) -> str:
                 data = values if _is_literal(values) else data
         if isinstance(data, ast.List) and needs_64_bits(op):  # PyTorch would make it float32
             data = ast.Call(ast.Name("np.array"), [data], [])
-        held[index] = ast.Call(convert, [data], [])
-    if op.random and framework == "jax":  # which has no generator of its own to draw from
+        held[index] = ast.Call(ast.Name(_ARRAY), [data], [])
+    if op.random:
         call.keywords = [keyword for keyword in call.keywords if keyword.arg != "rng"]
-        call.keywords.append(ast.keyword("rng", ast.Name("jax.random.key(0)")))
+        call.keywords.append(ast.keyword("rng", ast.Name(_RNG)))
     return ast.unparse(call)

@@ -1,4 +1,4 @@
-"""The directives of the generated pages: a signature and a file of source."""
+"""The directives of the generated pages: a signature, a table and a file of source."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ def register(app: Sphinx) -> None:
     app.add_directive("opdsl-function", Function)
     app.add_directive("opdsl-class", Class)
     app.add_directive("opdsl-source", Source)
+    app.add_directive("opdsl-table", Table)
 
 
 class _Signature(PyObject):
@@ -73,6 +74,30 @@ class Function(_Signature, PyFunction):
 
 class Class(_Signature, PyClasslike):
     domain_directive = "py:class"
+
+
+class Table(SphinxDirective):
+    """A table of so many columns. Each content line is a cell, as "class|inline markup".
+
+    Every operator has one, and `list-table` would take a fifth of the whole build to parse them.
+    """
+
+    required_arguments = 1
+    has_content = True
+
+    def run(self) -> list[nodes.Node]:
+        count = int(self.arguments[0])
+        cells = [self._cell(line) for line in self.content]
+        header, *rows = (nodes.row("", *cells[i : i + count]) for i in range(0, len(cells), count))
+        columns = [nodes.colspec(colwidth=1, stub=int(i == 0)) for i in range(count)]
+        parts = nodes.thead("", header), nodes.tbody("", *rows)
+        group = nodes.tgroup("", *columns, *parts, cols=count)
+        return [nodes.table("", group, classes=["opdsl-table", "colwidths-auto"])]
+
+    def _cell(self, line: str) -> nodes.entry:
+        style, _, markup = line.partition("|")
+        text, _ = self.state.inline_text(markup, self.lineno)
+        return nodes.entry("", nodes.paragraph(markup, "", *text, classes=style.split()))
 
 
 class Source(SphinxDirective):

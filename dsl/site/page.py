@@ -81,15 +81,9 @@ class Page:
                     self.lines.append(indent + block.term + detail)
                     self.blocks(block.body or [Paragraph("..")], indent + INDENT)
                 case Table():
-                    self._table(block, indent)
-
-    def _table(self, table: Table, indent: str) -> None:
-        options = [":header-rows: 1", ":stub-columns: 1", ":class: opdsl-table"]
-        self.directive(["list-table::", *options], indent=indent)
-        for row in (tuple(map(Paragraph, table.header)), *table.rows):
-            for column, cell in enumerate(row):
-                self.lines.append(indent + INDENT + ("  -" if column else "* -"))
-                self.blocks([cell], indent + INDENT + "    ")
+                    cells = [*map(Paragraph, block.header), *(x for row in block.rows for x in row)]
+                    content = "\n".join(f"{cell.style}|{cell.markup}" for cell in cells)
+                    self.directive([f"opdsl-table:: {len(block.header)}"], content, indent)
 
 
 def page_name(folder: str, name: str) -> str:
