@@ -19,7 +19,7 @@ from ..dsl.emit.blocks import plain
 from ..dsl.emit.frameworks import label
 from ..dsl.emit.standalone import COPY
 from ..dsl.support import ABILITIES, FRAMEWORKS, Cell, Way, cell, is_composite, primitives
-from ..runtime import errors, jit
+from ..runtime import Graph, Var, errors
 from . import derivatives
 from .case import Case, Tier
 from .graphs import why_shapeless
@@ -134,7 +134,9 @@ class _NumPyProbes(_Probes):
 
     def compile(self, claim: Cell) -> Way:
         if claim.way is Way.NO or self.shapeless:  # else the check "compiled" does it
-            jit(self.call)(*self.case.copy().arrays)
+            graph, arrays = Graph(), self.case.copy().arrays
+            inputs = [graph.input(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
+            graph.compile([y for y in self.call(*inputs) if isinstance(y, Var)])(*arrays)
         return Way.NATIVE
 
 
@@ -253,6 +255,9 @@ class _JaxProbes(_TransformProbes):
         from .on_jax import _x64
 
         return _x64(True)
+
+    def values(self, claim: Cell) -> Way:
+        return super().values(claim) if self.shapeless else self._plain[0]
 
     def way_of(self, function: Callable[..., Any], *arrays: Any) -> Way:
         if not self.shapeless:

@@ -184,12 +184,29 @@ decl_raw_opr(
     samples=cases(),  # it writes to its input, which the checks forbid
 )
 
+
+# Forward mode repeats a formula's `x[key]` on a framework's arrays, as `_slice` and `_unslice`.
+
+
+def slice_portably(x, *, key, xp):
+    """It picks along each axis, since PyTorch's own slices cannot step backwards."""
+    shape = indexed_shape(tuple(x.shape), key=key)
+    for axis, picked in enumerate(picked_ranges(key, x.shape)):
+        if picked is not None:
+            x = xp.take(x, xp.asarray(np.array(picked, int), device=device(x)), axis=axis)
+    return xp.reshape(x, shape)
+
+
 decl_opr(
     "Slice",
     pyname="_slice",
     inputs=["x"],
     params=[key],
-    kernel=with_traits(lambda x, *, key: x[numpy_key(key)], slices=True),
+    kernel={
+        "numpy": with_traits(lambda x, *, key: x[numpy_key(key)], slices=True),
+        "torch": slice_portably,
+        "jax": slice_portably,
+    },
     shape=indexed_shape,
     grad={"x": "_put(zeros_like(x), grad, key=key)"},
     complex_grad=True,
@@ -210,7 +227,6 @@ def unslice(like, *parts, keys):
 
 
 def unslice_portably(like, *parts, keys, xp):
-    """Forward mode runs this wherever a formula indexes `grad`, so it must not need the host."""
     total = xp.zeros_like(like, dtype=xp.result_type(like.dtype, xp.float32))
     for key, part in zip(keys, parts, strict=True):
         ranges = picked_ranges(key, like.shape)
