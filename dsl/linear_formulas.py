@@ -42,9 +42,23 @@ def dependence(
     incoming = {"grad", *(f"grad_{output.name}" for output in op.outputs)} - own
     try:
         tree = ast.parse(f"({inspect.cleandoc(formula.code.source)}\n)", mode="eval")
-        return _Reader(incoming, find).read(tree.body)
+        found = _Reader(incoming, find).read(tree.body)
     except (SyntaxError, RecursionError):
         return Dependence.UNKNOWN
+    traceable = all(_surely_traces(node, op, find) for node in ast.walk(tree))
+    return found if traceable or found is Dependence.BLOCKED else Dependence.UNKNOWN
+
+
+def _surely_traces(node: ast.AST, op: Operator, find: Callable[[str], Operator | None]) -> bool:
+    """Forward mode traces a formula, so that must not need the data, nor a shape with no rule."""
+    if isinstance(node, ast.Call):
+        callee = find(name := ast.unparse(node.func))
+        return callee is not None and (callee.shape is not None or name in _LINEAR)
+    if isinstance(node, ast.IfExp | ast.BoolOp):
+        test = node.test if isinstance(node, ast.IfExp) else node
+        names = {each.id for each in ast.walk(test) if isinstance(each, ast.Name)}
+        return names <= {field.name for field in op.fields}
+    return True
 
 
 def indexes_by_array(code: Code, op: Operator) -> bool:

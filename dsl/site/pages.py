@@ -19,7 +19,7 @@ from ..emit.document import (
     describe_struct,
     first_sentence,
 )
-from ..model import Group, Location, Operator, Registry, Struct, Text
+from ..model import Group, Location, Operator, Registry, Struct, Text, short_name
 from ..native_sources import decoded
 from ..prototypes import native_functions
 from .calling import calling
@@ -57,6 +57,7 @@ class Reference:
         self._children: dict[str, list[str]] = defaultdict(list)
         self._anchors: dict[str, dict[str, int]] = defaultdict(dict)
         self._source_pages: dict[str, str] = {}
+        self._spec_of = {group.name: group.file for group in registry.groups}
 
         groups = [group for group in registry.groups if self._operators(group)]
         self._in_sidebar = groups if len(groups) <= _GROUPS_IN_SIDEBAR else []
@@ -273,7 +274,7 @@ class Reference:
         page.directive([f"opdsl-{kind}:: {document.signature(names[0])}", *lines])
 
     def _source_of(self, op: Operator) -> str:
-        sentence = f"Declared in {self._link_source(op.location.file, op.location.line, op.name)}."
+        sentence = f"Declared in {self._link_source(*self._place_of(op), op.name)}."
         for function in dict.fromkeys(native_functions(op)):
             first, *others = function.sources
             line = _line_of_function(function.name, self._text_of(first))
@@ -281,6 +282,16 @@ class Reference:
             links += [self._link_source(file, 1, op.name) for file in others]
             sentence += f" Its kernel is {literal(function.name)}, in {series(links)}."
         return sentence
+
+    def _place_of(self, op: Operator) -> tuple[str, int]:
+        """Where a helper makes the declaration, the spec that names the operator says more."""
+        spec, at = self._spec_of[op.group], op.location
+        if at.file != spec:
+            names = "|".join(map(re.escape, (op.name, op.declared_name, short_name(op.name))))
+            for number, line in enumerate(self._text_of(spec).split("\n"), 1):
+                if re.search(rf"""(?:^\s*|\()["'](?:{names})["']\s*[,)]""", line):
+                    return spec, number
+        return at.file, at.line
 
     def _text_of(self, file: str) -> str:
         native = self.registry.native_sources.get(file)

@@ -85,9 +85,10 @@ decl("Bounded", lambda x: x[x > 0], shape="(n) -> (k <= n)")
 decl("Random", lambda x, *, rng: x * rng.random(x.shape), random=True, **EACH)
 decl("Backward", lambda x, *, xp: x * 2, grad={"x": "no_shape(grad)"}, **EACH)
 decl("Indexed", lambda x, *, xp: xp.sum(x, axis=-1), shape="(..., n) -> (...)",
-     grad={"x": "grad[..., None] * ones_like(x)[..., 1:2]"})
+     grad={"x": "grad[..., None] * ones_like(x)[..., 0:]"})
 decl("Picked", lambda x, *, xp: xp.sort(x), shape="(n) -> (n)",
      grad={"x": "grad[argsort(argsort(x))]"})
+decl("Untraced", double, grad={"x": "grad * no_shape(ones_like(x))"}, **EACH)
 decl("InC", in_c, grad={"x": "in_c(grad)"}, **EACH)
 decl("Both", {"numpy": in_c, "default": lambda x, *, xp: x * 2}, **EACH)
 """
@@ -96,7 +97,7 @@ decl("Both", {"numpy": in_c, "default": lambda x, *, xp: x * 2}, **EACH)
 def test_the_table_is_true_for_each_kind_of_kernel(write_spec, tmp_path):
     (tmp_path / "k.c").write_text("const char *twice(double x, double *y) { *y = 2*x; return 0; }")
     found = [check for check in checks(write_spec(KINDS)) if "-table." in str(check)]
-    assert len(found) == 10 * 4
+    assert len(found) == 11 * 4
     for check in found:
         try:
             check()

@@ -59,7 +59,13 @@ def test_a_cell_follows_from_the_declaration(find_cell, arguments, place, said):
 
 @pytest.mark.parametrize(
     ("formula", "sure"),
-    [("-grad * exp(x)", True), ("where(x > 0, grad, 0)", True), ("clip(grad, -1, 1)", False)],
+    [
+        ("-grad * exp(x)", True),
+        ("where(x > 0, grad, 0)", True),
+        ("clip(grad, -1, 1)", False),
+        ("grad if sum(x) > 0 else -grad", False),
+        ("grad * float(x)", False),
+    ],
 )
 def test_forward_mode_has_a_condition_unless_the_formula_is_plainly_linear(
     find_cell, formula, sure

@@ -21,11 +21,19 @@ decl_opr("Twice", inputs=["x"], kernel=Native("twice", "k.c"), shape="elementwis
     """)
 decl_raw_opr("_outer", desc="Goes *further*.", inputs=["g"], body="output = _inner(g)  # <b>")
 decl_opr("Inner", pyname="_inner", inputs=["g"], kernel=lambda g: 2 * g, shape="elementwise")
+from _family import member
+member("made")
 decl_opr("Unused", pyname="_unused", inputs=["g"])
 decl_opr("Shuffle", inputs=["x"], kernel=lambda x, *, rng: rng.permuted(x, axis=-1), random=True,
     shape="(..., n) -> (..., n)", axis=-1, examples=">>> shuffle([3, 3])\\narray([3, 3])")
 decl_opr("Bare", inputs=["x"], params=[Field("n", int)], kernel=lambda x, *, n: x * n)
 '''
+FAMILY = """
+from opdsl.dsl import decl_opr
+
+def member(name):
+    decl_opr(name, inputs=["x"])
+"""
 C = """// twice(x) doubles, and x < y && y > x is text.
 const char *twice(double x, double *y) { *y = 2 * x; return 0; }
 """
@@ -33,7 +41,7 @@ const char *twice(double x, double *y) { *y = 2 * x; return 0; }
 
 @pytest.fixture(scope="module", params=[False, True], ids=["ordinary", "standalone"])
 def built(request, library):
-    sample = library({"spec.py": SPEC, "k.c": C})
+    sample = library({"spec.py": SPEC, "k.c": C, "_family.py": FAMILY})
     assert sample.build(standalone=request.param).diagnostics == []
     sample.standalone = request.param
     return sample
@@ -103,6 +111,10 @@ def test_a_native_kernel_links_to_its_definition(built):
     _, link = built.page("ops/twice").select("#source p a")
     assert follow(built, link).startswith("const char *twice(")
     assert built.page("source/k-c").pre.text == C
+
+
+def test_an_operator_that_a_helper_declares_links_to_its_spec(built):
+    assert follow(built, built.page("ops/made").select_one("#source p a")) == 'member("made")\n'
 
 
 def test_the_private_operators_of_a_gradient_are_shown(built):
