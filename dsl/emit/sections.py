@@ -166,7 +166,7 @@ def private_operator(op: Operator, source: str) -> Entry:
     """What a reader of a formula needs to know of it. `source` says where it is declared."""
     inputs = ("*" * each.variadic + each.name for each in op.inputs)
     arguments = ", ".join([*inputs, *(f"{field.name}=" for field in op.fields)])
-    body = op.body and Listing(inspect.cleandoc(f"\n{op.body.source}"))
+    body = Listing(inspect.cleandoc(f"\n{op.body.source}")) if op.body else None
     return Entry(literal(op.name), blocks(op.desc, body, source), literal(f"({arguments})"))
 
 

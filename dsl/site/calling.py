@@ -28,7 +28,7 @@ _GRADIENTS = (
     "``result`` is the output."
 )
 # What each row of an operator's table stands for: on NumPy, PyTorch and JAX.
-_TRANSFORMS = {
+_TRANSFORMS: dict[str, tuple[str | None, ...]] = {
     "reverse": ("opdsl.runtime.grad", "torch.func.grad", "jax.grad"),
     "forward": ("opdsl.runtime.jvp", "torch.func.jvp", "jax.jvp"),
     "vmap": (None, "torch.func.vmap", "jax.vmap"),
