@@ -16,14 +16,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from importlib.util import MAGIC_NUMBER, source_hash
 from pathlib import Path, PurePosixPath
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..common.files import exact_digest, on_disk
-from ..common.locks import fork_safe_lock
+from ..common.locks import cached_property, fork_safe_lock
 from ..common.root import own
 from .vocabulary import WORDS, Call, declarations, python_name
 
