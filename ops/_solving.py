@@ -46,11 +46,7 @@ _pinv_backward_ = Composite("_pinv_backward", arrays=("dp", "x", "p"))
 
 
 @_pinv_backward_.wraps
-def _pinv_backward(
-    dp: Operand[ArrayT],
-    x: Operand[ArrayT],
-    p: Operand[ArrayT],
-) -> ArrayT:
+def _pinv_backward(dp: Operand[Any], x: Operand[Any], p: Operand[Any]) -> Any:
     """The adjoint of ``linalg.pinv``, if the singular values that it drops are zero.
 
     Inputs
@@ -68,15 +64,23 @@ def _pinv_backward(
     Native
         NumPy, PyTorch and JAX.
     Block by block
-        Dask. In a call that reaches ``conj``.
+        Dask. In a call that reaches ``where``.
     """
-    from ._linalg import matmul
+    from ._arithmetic import real
+    from ._comparison import where
+    from ._creation import ones_like
+    from ._linalg import matmul, matrix_transpose
     from ._matrix_steps import _dagger
+    from ._reductions import sum
 
     ph, dh = _dagger(p), _dagger(dp)
     left = matmul(dh, matmul(p, ph))
     right = matmul(ph, matmul(p, dh))
-    output = left - matmul(x, matmul(p, left)) + right - matmul(right, matmul(p, x))
+    left, right = left - matmul(x, matmul(p, left)), right - matmul(right, matmul(p, x))
+    # At full rank these are rounding errors, times the square of the condition number.
+    rank = sum(real(x * matrix_transpose(p)), axis=(-2, -1), keepdims=True) + 0.5
+    rows, columns = (sum(ones_like(real(x)), axis=i, keepdims=True) for i in (-2, -1))
+    output = where(rank > rows, 0, left) + where(rank > columns, 0, right)
     output = output - matmul(ph, matmul(dp, ph))
     return output
 

@@ -437,3 +437,14 @@ def test_forward_mode_matches_differences(name):
     x, step = draw(shape, complex), draw(shape, complex, 1)
     _, found = torch.func.jvp(loss, (torch.tensor(x),), (torch.tensor(step),))
     close(found, difference(loss, x, step), 2e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_gradient_of_pinv_is_as_accurate_as_that_of_inv(seed):
+    rng = np.random.default_rng(seed)
+    u, v = (np.linalg.qr(rng.normal(size=(4, 4))).Q for _ in range(2))
+    x = (u * np.logspace(0, -4, 4) @ v).astype(np.float32)
+    inverse, weights = np.linalg.inv(x.astype(float)), rng.normal(size=(4, 4)).astype(np.float32)
+    expected = -inverse.T @ weights @ inverse.T
+    found = rt.GradOperation(lambda a: ops.sum(linalg.pinv(a) * weights))(x)
+    assert np.abs(found - expected).max() < 1e-5 * np.abs(expected).max()
