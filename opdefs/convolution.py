@@ -9,6 +9,7 @@ import math
 import _convolving
 import numpy as np
 from _cases import cases, on
+from _precision import dtype_of
 from _sizes import differ
 from _windows import pair, pool, slides, window_positions, window_sizes
 
@@ -178,7 +179,7 @@ def pooled_shape(x, *, count_include_pad=True, **window):
 
 
 def max_pool2d(x, *, xp, **window):
-    lowest = xp.iinfo(x.dtype).min if xp.isdtype(x.dtype, "integral") else -math.inf
+    lowest = xp.iinfo(x.dtype).min if dtype_of(x).kind in "iu" else -math.inf
     return pool(x, xp.maximum, lowest, window, xp)
 
 
