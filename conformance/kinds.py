@@ -114,7 +114,8 @@ def _on(backend: str, name: str, depth: Tier) -> Kind:
         importlib.import_module(f".on_{backend}", __package__).CHECKS(subject, case).run(name)
 
     kind = Kind(f"{backend}.{name}", run, depth, lambda op: op.inputs, name in _DERIVATIVES)
-    kind = replace(kind, grace=60 if name in ("compile", "export", "opcheck", "onnx") else 5)
+    compiles = backend == "jax" or name in ("compile", "export", "opcheck", "onnx")
+    kind = replace(kind, grace=90 if compiles else 5)
     if name == "extremes":
         return replace(kind, applies=_computes, cases=framework.extreme_cases)
     return (
