@@ -84,7 +84,8 @@ def at_scale(subject: Subject, case: Case, scale: float, sign: int = 0) -> Case 
 
     def draw(i: int, array: NDArray) -> NDArray:
         signs = sign or rng.choice([-1, 1], array.shape)
-        values = (rng.uniform(0.75 if sign else 0.5, 1, array.shape).round(4) * scale) * signs
+        shares = np.asarray(rng.uniform(0.75 if sign else 0.5, 1, array.shape))
+        values = (shares.round(4) * scale) * signs
         if array.dtype.kind == "c":
             values = values + 1j * array.imag
         if domain := subject.input_at(case.owners[i]).domain:
@@ -169,7 +170,8 @@ def _on_grid(subject: Subject, case: Case, values: Sequence[float]) -> Case | No
     picks = np.arange(count)
 
     def draw(i: int, array: NDArray) -> NDArray:
-        return np.array(values)[picks // len(values) ** (positions.index(i) % 3) % len(values)]
+        digits = picks // len(values) ** (positions.index(i) % 3) % len(values)
+        return np.asarray(np.take(values, digits))
 
     return _refill(subject, _spread_out(subject, case, count), draw)
 

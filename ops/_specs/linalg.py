@@ -112,6 +112,10 @@ def vecdot_shape(x1, x2, *, axis):
     return broadcast(replaced(x1, axis), replaced(x2, axis))
 
 
+def vecdot_in_numpy(x1, x2, *, axis):
+    return np.asarray(np.vecdot(x1, x2, axis=axis), x1.dtype)  # NumPy widens bfloat16
+
+
 @widened
 def vecdot(x1, x2, *, axis, xp):
     left = xp.conj(x1) if xp.isdtype(x1.dtype, "complex floating") else x1
@@ -126,7 +130,7 @@ decl_opr(
     """,
     inputs=[Doc("x1", "Vectors. Complex ones are conjugated."), Doc("x2", "Vectors as long.")],
     params=[Field("axis", int, -1, "The axis of the vectors; negative if the ranks differ.")],
-    kernel={"numpy": lambda x1, x2, *, axis: np.vecdot(x1, x2, axis=axis), "default": vecdot},
+    kernel={"numpy": vecdot_in_numpy, "default": vecdot},
     shape=vecdot_shape,
     dtypes="numeric",
     grad={
