@@ -528,7 +528,8 @@ def test_a_bug_in_c_fails_and_its_twin_passes(examine, tmp_path, words, check, b
 def test_every_check_has_a_bug_that_it_finds():
     planted = {check for check, _ in (*ON_NUMPY.values(), *IN_C.values(), *IN_KERNELS)}
     planted |= {f"{on}.{check}" for check, _ in ON_FRAMEWORKS.values() for on in ("torch", "jax")}
-    assert planted | {"dask.extremes"} == {kind.name for kind in kinds(BACKENDS)}
+    planted |= {"dask.extremes", *(f"table.{on}" for on in BACKENDS)}  # see test_table.py
+    assert planted == {kind.name for kind in kinds(BACKENDS)}
 
 
 @pytest.mark.parametrize(
