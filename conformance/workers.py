@@ -26,16 +26,21 @@ _MOST_WORKERS = 8
 # Each hang costs the whole time limit, so an operator's other checks are given up after so many.
 _MOST_CASUALTIES = 2
 _TICK = 0.1
+_SECONDS_TO_EXIT = 10
 
 
 @dataclass
 class Job:
-    """One operator, and the names of the checks that it has still to go through."""
+    """One operator, and the names of the checks that it has still to go through.
+
+    `doubts` tell of crashes in the current check, which is being tried again in a new process.
+    """
 
     operator: str
     checks: list[str]
     outcomes: Outcomes = field(default_factory=dict)
     casualties: int = 0
+    doubts: list[str] = field(default_factory=list)
 
 
 def work_through(
@@ -102,18 +107,21 @@ class _Worker:
             while job.checks and self.connection.poll():
                 outcome = self.connection.recv()
                 name = job.checks.pop(0)
-                job.outcomes[name] = outcome
+                outcome.reasons += job.doubts
+                job.outcomes[name], job.doubts = outcome, []
                 if name == MEMORY.name and outcome.status == "failed":
                     return False  # the kernel may have damaged the heap
         except (EOFError, OSError):
-            self.process.join(timeout)
+            self.process.join(_SECONDS_TO_EXIT)
             alive = False
         if not job.checks:
             self.job = None
         elif not alive:
-            # An earlier operator may have done the damage, so only a new process is believed.
+            problem = f"the process ended {how_it_ended(self.process.exitcode)}"
             if self.jobs_taken == 1:
-                self.fail(job, f"the process ended {how_it_ended(self.process.exitcode)}")
+                self.fail(job, problem)
+            else:  # an earlier operator may have done the damage, so a new process decides
+                job.doubts = [f"{problem} after other operators' checks, but a new one did not"]
             return False
         elif self.watch.seconds_in_call > timeout:
             self.fail(job, f"a call took more than {timeout:g} s, the limit that --timeout sets")
@@ -124,6 +132,7 @@ class _Worker:
         name = job.checks.pop(0)
         fault = describe(self.library, job.operator, name, problem, self.watch.call)
         job.outcomes[name] = Outcome("failed", fault=fault)
+        job.doubts = []
         job.casualties += 1
         if self.watch.surveying or job.casualties == _MOST_CASUALTIES:
             reason = "it hung or crashed in an earlier check"

@@ -150,6 +150,32 @@ def test_a_hang_or_a_crash_fails_one_check_with_its_call_and_the_rest_go_on(writ
         assert found[name]["status"] == "passed"
 
 
+def test_a_crash_is_reported_with_no_time_limit(write_spec):
+    spec = write_spec(FATAL)
+    result = opdsl_test(spec, "-k", "leaves", "--backend", "numpy", "--timeout", "inf")
+    assert "FAILED leaves-rules: the process ended with exit status 0" in result.output
+
+
+ONCE = """
+import os
+
+def crash_once(x):
+    if not os.path.exists(os.environ["CRASHED"]):
+        os.mkdir(os.environ["CRASHED"])
+        os._exit(3)
+    return x * 2
+
+decl_opr("Rare", inputs=["x"], kernel=crash_once, **REAL)
+"""
+
+
+def test_a_crash_that_does_not_come_again_is_still_told(write_spec, tmp_path, monkeypatch):
+    monkeypatch.setenv("CRASHED", str(tmp_path / "crashed"))
+    output = opdsl_test(write_spec(BLANK + ONCE), "--backend", "numpy").output
+    assert (table(output)["rare"]["rules"], table(output)["rare"]["infer"]) == ("ok*", "ok")
+    assert "the process ended with exit status 3 after other operators' checks" in output
+
+
 def test_a_slow_import_is_not_taken_for_a_hang(write_spec, tmp_path, monkeypatch):
     (tmp_path / "sluggish.py").write_text("import time\ntime.sleep(3)\nfrom numpy import sin")
     monkeypatch.syspath_prepend(tmp_path)
