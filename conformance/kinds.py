@@ -17,10 +17,10 @@ from . import (
     framework,
     graphs,
     kinks,
+    large,
     native,
     precision,
     references,
-    sizes,
     support,
 )
 from .case import Case, Tier
@@ -93,7 +93,7 @@ _NUMPY = (
     INPUTS,
     Kind("alias", eager.aliasing, applies=_has_kernel),
     Kind("layout", eager.layout),
-    Kind("large", sizes.check, applies=_computes, cases=sizes.cases),
+    Kind("large", large.check, applies=_computes, cases=large.cases),
     Kind("range", extremes.check, applies=_computes, cases=extremes.cases),
     Kind("precision", precision.check, applies=_computes, cases=precision.cases),
     Kind("reference", references.check, applies=lambda op: op.reference, cases=references.cases),

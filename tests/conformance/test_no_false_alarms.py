@@ -127,3 +127,18 @@ def test_what_cannot_be_checked_is_skipped_with_the_reason(examine, spec, check,
     verdicts = examine(spec)
     assert not verdicts.failed
     assert reason in verdicts.skipped[check]
+
+
+FRAMES = """
+def peaks(x):
+    count = x.shape[-1] // 4
+    return x[..., : 4 * count].reshape(*x.shape[:-1], count, 4).max(-1).sum(-1)
+
+decl_opr("Probe", inputs=["x"], kernel=peaks, shape="(..., n) -> (...)", dtypes="float64", {})
+"""
+
+
+def test_a_tail_may_be_dropped_only_if_the_reference_drops_it_too(examine):
+    assert "large" in examine(FRAMES.format("reference=peaks"), only="large").passed
+    for keyword in ("", "reference=lambda x: x.sum(-1)"):
+        assert "drops its tail" in examine(FRAMES.format(keyword), only="large").failed["large"]
