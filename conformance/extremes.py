@@ -114,7 +114,7 @@ def _expect_finite(
     for name, y, right, mask, change in zip(names, found, wide, needless, moved, strict=True):
         for at in map(tuple, np.argwhere(mask & (change <= (np.abs(right) + 1) / 8)).tolist()):
             raise Failure(
-                f"{name} is {y[at]!s} at index {at}, but {complex(right[at]).real:.6g} in a wider "
+                f"{name} is {y[at]!s} at index {at}, but {right[at]:.6g} in a wider "
                 f"precision; {_ADVICE}"
             )
 
@@ -178,7 +178,7 @@ def _expect_no_hole(
         holes = (y != y) & settled & np.isfinite(first) & (np.abs(first) > 100 * _NEAR)
         for at in map(tuple, np.argwhere(holes).tolist()):
             raise Failure(
-                f"{name} is nan at index {at}, but {first[at].real:.4g} all around that input; "
+                f"{name} is nan at index {at}, but {first[at]:.4g} all around that input; "
                 "give it that value, or rule such inputs out with `domain`"
             )
 

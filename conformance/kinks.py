@@ -154,6 +154,8 @@ class _Point:
         return derivatives.inner(self.first.weights, changes) / step
 
     def explain(self, k: int, exact: float, least: float, most: float, smooth: bool) -> str:
+        # Further digits are only the error of the differences.
+        least, most = (round(slope, 4) + 0.0 for slope in (least, most))
         if k < self.values.size:
             places = [
                 (i, at) for i in self.positions for at in np.ndindex(self.case.arrays[i].shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -50,8 +51,11 @@ def explain(error: BaseException) -> str:
 
 
 def missing_module(error: ModuleNotFoundError) -> Skip:
-    package = (error.name or "a module").partition(".")[0]
-    return Skip(f"its reference needs {package}, which is not installed")
+    name = error.name or "a module"
+    package = name.partition(".")[0]
+    # If the package is there, the rest of the name is at fault.
+    missing = name if sys.modules.get(package) else package
+    return Skip(f"its reference needs {missing}, which is not installed")
 
 
 class Precision(NamedTuple):

@@ -234,3 +234,29 @@ def test_specs_with_an_error_give_no_checks(write_spec):
 def test_an_unknown_check_is_refused_with_the_known_ones(write_spec):
     with pytest.raises(ValueError, match="its checks are wave-rules, wave-infer"):
         find_check("wave-gradient", write_spec(RIGHT))
+
+
+@pytest.mark.parametrize(
+    ("check", "arguments", "words"),
+    [
+        (
+            "range",
+            'kernel=lambda x: 1j * np.sinh(x) / np.cosh(x), dtypes="complex floating"',
+            r"but \S+[+-]1j in a wider precision",
+        ),
+        (
+            "kinks",
+            'kernel=lambda x: x**3, grad={"x": "3 * grad * result / x"}, dtypes="float64"',
+            "with the slope 0\n",
+        ),
+    ],
+    ids=["a complex value", "a slope of zero"],
+)
+def test_a_failure_gives_the_right_value(examine, check, arguments, words):
+    spec = f'decl_opr("Probe", inputs=["x"], shape="elementwise", {arguments})'
+    assert re.search(words, examine(spec, only=check).failed[check])
+
+
+def test_a_misspelt_submodule_is_not_blamed_on_its_package(examine):
+    spec = 'decl_opr("Probe", inputs=["x"], kernel=np.sin, reference="numpy.linalgg:sin", **REAL)'
+    assert "needs numpy.linalgg," in examine(spec, only="reference").skipped["reference"]
