@@ -381,7 +381,7 @@ def _paint(text: str, colour: str) -> str:
 
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar that shows after half a second, and only in a terminal. No stage erases it."""
+    """A bar that shows after half a second, and only in a terminal. The stage "" erases it."""
     terminal = sys.stderr
     due = monotonic() + 0.5 if _is_terminal(terminal) else float("inf")
     shown = ""

@@ -20,7 +20,7 @@ from .case import Case
 from .closeness import Evaluate, computable, widened, wobble
 from .subject import Subject
 from .survey import Survey
-from .verdicts import Failure, Inapplicable, Inconclusive, Skip, coarsest
+from .verdicts import Failure, Inapplicable, Inconclusive, Skip, all_finite, coarsest
 
 _ADVICE = "avoid the overflow, or rule such inputs out with `domain`"
 _NEIGHBOURS, _NEAR = 16, 2.0**-16
@@ -39,7 +39,7 @@ def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
 
 def check(subject: Subject, case: Case) -> None:
     results = subject.attempt(case)
-    if not all(np.isfinite(array).all() for array in case.arrays):
+    if not all_finite(case.arrays):
         raise Inapplicable("on NaN and inf, it is enough that the call returns")
     if results is None and case.ties:
         raise Inconclusive("it refuses zeros and ties")
@@ -55,7 +55,7 @@ def check(subject: Subject, case: Case) -> None:
             _expect_finite_tangents(subject, case)
     if case.ties:  # the gradient there is for the check of kinks
         return
-    if not all(np.isfinite(y).all() for y in results):
+    if not all_finite(results):
         _expect_needed_overflow(subject, case, results)
     with contextlib.suppress(Skip):  # which the check of the gradient reports
         _expect_finite_gradients(subject, case)
@@ -195,7 +195,7 @@ def _guarded(function: _Function, case: Case) -> Evaluate:
 
 def _expect_finite_tangents(subject: Subject, case: Case) -> None:
     forward = derivatives.forward_derivative(subject, case)
-    if not forward.derivative.finite or all(np.isfinite(y).all() for y in forward.pushed):
+    if not forward.derivative.finite or all_finite(forward.pushed):
         return
 
     def push(other: Case) -> list[NDArray]:
@@ -210,7 +210,7 @@ def _expect_finite_tangents(subject: Subject, case: Case) -> None:
 
 def _expect_finite_gradients(subject: Subject, case: Case) -> None:
     first = derivatives.first_derivative(subject, case)
-    if all(np.isfinite(gradient).all() for gradient in first.gradients):
+    if all_finite(first.gradients):
         return
     counted = derivatives.where_finite(subject, first)
     if counted is None:

@@ -23,6 +23,7 @@ from .verdicts import (
     Inapplicable,
     Inconclusive,
     Skip,
+    all_finite,
     coarsest,
     expect_same,
     explain,
@@ -123,7 +124,7 @@ class Checks(ABC):
         subject, case = self.subject, self.case
         if subject.attempt(case) is None:
             raise Inconclusive("it refuses NaN, inf and large values")
-        expected, ordinary = self.expected, all(np.isfinite(x).all() for x in case.arrays)
+        expected, ordinary = self.expected, all_finite(case.arrays)
         try:
             found = self.compute()
         except Exception as error:
@@ -214,7 +215,7 @@ class Transforms(Checks):
         if forward.tangents:
             found = self.push(forward.tangents, kept)
             wanted = [forward.pushed[i] for i in kept]
-            if not derivative.finite or not all(np.isfinite(y).all() for y in wanted):
+            if not derivative.finite or not all_finite(wanted):
                 found, wanted = _where_finite(found, wanted)
             given = [*derivative.arrays, *self.expected]
             expect_same("forward mode against opdsl's own", found, wanted, given)

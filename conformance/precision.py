@@ -14,7 +14,7 @@ from .derivatives import seeded_like
 from .extremes import in_any_precision
 from .subject import Subject
 from .survey import Survey
-from .verdicts import BFLOAT16, Failure, Inapplicable, Inconclusive, Skip, coarsest
+from .verdicts import HALVES, Failure, Inapplicable, Inconclusive, Skip, coarsest
 
 _ADVICE = "if that is meant, give it a `tolerance` or a `reference`"
 # On large values few formulas keep every digit, so only a gross error counts.
@@ -24,14 +24,13 @@ _COARSE, _FINE = (2.0**-11, 2.0**-13), 2.0**-30
 
 
 def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
-    halves = [d for d in (np.dtype("float16"), BFLOAT16) if d is not None]
     for start in stress.central(subject, survey):
         for case in stress.precisions(subject, start):
             yield case
             if coarsest(case.arrays).bits == 32:
                 yield from stress.scaled(subject, case, stress.LARGE[1:4])
                 yield from filter(None, [stress.offset(subject, case)])
-        for dtype in (each for each in halves if stress.declares(subject, each)):
+        for dtype in (each for each in HALVES if stress.declares(subject, each)):
             yield from filter(None, [stress.in_precision(subject, start, dtype)])
     yield from [case for case in survey.working if case.is_complex and case.arrays[0].size][:1]
 

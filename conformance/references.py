@@ -14,7 +14,16 @@ from . import closeness, keywords, sizes, stress, watch
 from .case import Case, Tier, leaves
 from .subject import Subject
 from .survey import Survey
-from .verdicts import BFLOAT16, Failure, Inconclusive, Skip, coarsest, explain, missing_module
+from .verdicts import (
+    BFLOAT16,
+    Failure,
+    Inconclusive,
+    Skip,
+    all_finite,
+    coarsest,
+    explain,
+    missing_module,
+)
 
 
 def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
@@ -182,7 +191,7 @@ def _answer(subject: Subject, case: Case, *, widen: bool) -> list[NDArray] | Non
     answer = keywords.as_returned(subject.op, case, answer)
     if all(np.ma.getmaskarray(y).all() for y in answer) and any(y.size for y in answer):
         return None
-    needless = overflows and all(np.isfinite(array).all() for array in case.arrays)
+    needless = overflows and all_finite(case.arrays)
     if needless and (widen or _answer(subject, case, widen=True) is None):
         return [np.ma.masked_invalid(y) if y.dtype.kind in "fc" else y for y in answer]
     return answer

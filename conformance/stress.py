@@ -19,7 +19,7 @@ from .case import Case, Tier
 from .knobs import dtype_groups
 from .subject import Subject
 from .survey import Survey
-from .verdicts import BFLOAT16
+from .verdicts import HALVES
 
 # Beyond 89 `exp` overflows in float32, and beyond 710 in float64. No square overflows in either.
 LARGE = (8.0, 32.0, 128.0, 1024.0, 8192.0)
@@ -69,8 +69,7 @@ def in_precision(subject: Subject, case: Case, dtype: DType | str) -> Case | Non
 def precisions(subject: Subject, case: Case) -> Iterator[Case]:
     """The case, in float32 too, and in each 16-bit float that `dtypes` names."""
     yield case
-    halves = [d for d in (np.dtype("float16"), BFLOAT16) if d is not None]
-    for dtype in [np.dtype("float32"), *(d for d in halves if declares(subject, d, by_name=True))]:
+    for dtype in [np.dtype("float32"), *(d for d in HALVES if declares(subject, d, by_name=True))]:
         other = in_precision(subject, case, dtype)
         if other and other.describe() != case.describe() and subject.propose(other) is not None:
             yield other

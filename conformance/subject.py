@@ -135,7 +135,7 @@ class Subject:
             return None
 
     def propose(self, case: Case) -> list[NDArray] | None:
-        """`attempt`, for a case that no check has begun, and that a hang would be blamed on."""
+        """`attempt` a case that is still being made. A hang or a crash is reported with it."""
         watch.begin(case)
         return self.attempt(case)
 

@@ -7,7 +7,7 @@ import functools
 import importlib
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ TOLERANCES = defaultdict(lambda: 1e-9, bfloat16=1e-1, float16=2e-2, float32=1e-4
 BFLOAT16: DType | None = None
 with contextlib.suppress(ImportError):  # without it nobody has such an array
     BFLOAT16 = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+HALVES = [dtype for dtype in (np.dtype("float16"), BFLOAT16) if dtype is not None]
 
 
 class Failure(AssertionError):
@@ -79,6 +80,10 @@ def coarsest(arrays: Sequence[NDArray]) -> Precision:
     """The least precise of the arrays' floating dtypes; float64 if they have none."""
     found = (_precision(array.dtype) for array in arrays if kind(array.dtype) in "fc")
     return max(found, default=_precision(np.dtype("float64")))
+
+
+def all_finite(arrays: Iterable[NDArray]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
 
 
 def expect_same(
