@@ -29,9 +29,13 @@ def checks(
     return [check for op in library.operators(keyword) for check in _checks(library, op, chosen)]
 
 
-def find_check(name: str, *specs: str | os.PathLike[str]) -> Check:
-    """The check with this name, such as ``"soft_shrink-grad"`` or ``"soft_shrink-torch.vmap"``."""
-    library = _library(specs, thorough=True)  # to meet whichever call failed
+def find_check(name: str, *specs: str | os.PathLike[str], standalone: bool = False) -> Check:
+    """The check with this name, such as ``"soft_shrink-grad"`` or ``"soft_shrink-torch.vmap"``.
+
+    ``standalone`` tests that form of the package, also where the settings do not ask for it.
+    """
+    # Being thorough meets whichever call failed.
+    library = _library(specs, thorough=True, standalone=standalone)
     op = library.registry.ops.get(name.partition("-")[0])
     known = _checks(library, op, BACKENDS) if op else []
     for check in known:
@@ -45,6 +49,10 @@ def _checks(library: Library, op: model.Operator, backends: Sequence[str]) -> li
     return [Check(library, op, kind) for kind in kinds(backends) if kind.applies(op)]
 
 
-def _library(specs: Sequence[str | os.PathLike[str]], thorough: bool) -> Library:
+def _library(
+    specs: Sequence[str | os.PathLike[str]], thorough: bool, standalone: bool = False
+) -> Library:
     settings = Settings.find([Path(spec) for spec in specs])
-    return Library.load(settings.specs, settings.package, settings.standalone, thorough)
+    return Library.load(
+        settings.specs, settings.package, standalone or settings.standalone, thorough
+    )

@@ -192,9 +192,10 @@ def describe(
 ) -> Fault:
     arguments = call.arguments if call else None
     names = [f"{operator}-{check}", *map(str, library.loaded.specs)]
+    chosen = [*map(repr, names), *["standalone=True"] * library.standalone]
     script = [
         "from opdsl.conformance import find_check",
-        f"check = find_check({', '.join(map(repr, names))})",
+        f"check = find_check({', '.join(chosen)})",
         "check()" if arguments is None else f"check.on({', '.join(arguments)})",
     ]
     imports = ["import numpy as np"] * ("np." in script[-1])

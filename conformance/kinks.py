@@ -91,10 +91,14 @@ class _Point:
         flat = np.where(self.counted, flat, 0)
         return np.concatenate([flat, np.where(self.ties, flat, 0).sum(axis=1)])
 
-    def is_outside(self, slope: NDArray, low: NDArray, high: NDArray) -> NDArray:
-        """The neighbours are only a sample, so there is room on both sides of what they show."""
+    def is_outside(self, k: NDArray | int, slope: NDArray, low: NDArray, high: NDArray) -> NDArray:
+        """The neighbours are only a sample, so there is room on both sides of what they show.
+
+        An element of an element-wise operator has so few slopes that they show all.
+        """
+        sampled = (np.asarray(k) >= self.values.size) | (not self.subject.elementwise)
         size = np.maximum(np.abs(low), np.abs(high))
-        margin = (high - low) / 2 + self.precision.tolerance * (size + 1)
+        margin = sampled * (high - low) / 2 + self.precision.tolerance * (size + 1)
         inside = (low - margin <= slope) & (slope <= high + margin)
         # Without a formula, a kink gets whatever the operators inside give, and only NaN is wrong.
         return np.isfinite(size) & (~inside if self.subject.op.formulas else ~np.isfinite(slope))
@@ -110,7 +114,7 @@ class _Point:
                 except Exception as error:
                     raise Inconclusive("it refuses values beside zeros and ties") from error
                 low, high = np.minimum(low, nearby), np.maximum(high, nearby)
-            suspects = np.flatnonzero(self.is_outside(exact, low, high))
+            suspects = np.flatnonzero(self.is_outside(np.arange(exact.size), exact, low, high))
             if not suspects.size:
                 return
             if not np.isfinite(exact[suspects]).any():  # which no further neighbour can excuse
@@ -124,7 +128,7 @@ class _Point:
                 continue
             least, most = min(low[k], *found), max(high[k], *found)
             smooth = most - least <= self.precision.tolerance * (abs(most) + 1)
-            if (smooth or self.subject.op.formulas) and self.is_outside(exact[k], least, most):
+            if (smooth or self.subject.op.formulas) and self.is_outside(k, exact[k], least, most):
                 raise Failure(self.explain(k, exact[k], least, most, smooth))
 
     def one_sided(self, k: int) -> list[float] | None:

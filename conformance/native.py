@@ -129,9 +129,14 @@ def _dies(
                     bodies.clear()
                     with contextlib.suppress(ValueError):  # the kernel refuses the call
                         _run(subject, case, functools.partial(place, side), seal)
+        except OSError:
+            os._exit(os.EX_OSERR)
         finally:
             os._exit(0)
-    return os.waitpid(child, 0)[1] != 0
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if status == os.EX_OSERR:
+        raise Skip("the system would not put a fence around its operands")
+    return status != 0
 
 
 def _find_trespass(subject: Subject, case: Case) -> str:

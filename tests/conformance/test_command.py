@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from unittest import SkipTest
 
 import pytest
 from click.testing import CliRunner
@@ -260,3 +261,24 @@ def test_a_failure_gives_the_right_value(examine, check, arguments, words):
 def test_a_misspelt_submodule_is_not_blamed_on_its_package(examine):
     spec = 'decl_opr("Probe", inputs=["x"], kernel=np.sin, reference="numpy.linalgg:sin", **REAL)'
     assert "needs numpy.linalgg," in examine(spec, only="reference").skipped["reference"]
+
+
+def test_the_printed_lines_keep_the_standalone_form(write_spec):
+    kernel = "lambda x: x * (np.ones(9) if 'opdsl.dsl' not in decl_opr.__module__[:9] else 1)"
+    spec = write_spec(f'decl_opr("A", inputs=["x"], kernel={kernel}, **REAL)')
+    result = opdsl_test(spec, "--backend", "numpy", "--standalone", "--format", "json")
+    lines = next(x["reproduce"] for x in json.loads(result.stdout)["checks"] if x["reproduce"])
+    with pytest.raises(AssertionError):
+        exec(lines, {})
+    exec(lines.replace(", standalone=True", ""), {})
+
+
+def test_memory_is_skipped_where_no_fence_can_be_set(tmp_path, monkeypatch):
+    (tmp_path / "a.c").write_text("const char *a(double x, double *y) { *y = x; return 0; }")
+    declared = 'inputs=["x"], kernel=Native("a", "a.c"), shape="elementwise", dtypes="float64"'
+    (tmp_path / "spec.py").write_text(f'decl_opr("A", {declared})')
+    check = find_check("a-memory", tmp_path / "spec.py")
+    check()
+    monkeypatch.setattr("opdsl.conformance.native._FENCE", 100)  # no whole number of pages
+    with pytest.raises(SkipTest, match="fence"):
+        find_check("a-memory", tmp_path / "spec.py")()

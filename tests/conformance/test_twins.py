@@ -131,6 +131,11 @@ ON_NUMPY = {
         "probe(kernel=lambda x: np.sqrt((x * x).sum(-1)), **TOTAL, "
         "grad={'x': 'x * (grad / «result¦where(result == 0, 1, result)»)[..., None]'})",
     ),
+    "a leaky rectifier with no slope at zero": (
+        "kinks",
+        "probe(kernel=lambda x: np.maximum(x, x / 4), **REAL, "
+        "grad={'x': 'where(x > 0, grad, where(x «<¦<=» 0, grad / 4, 0))'})",
+    ),
     "branches that leave out their border": (
         "kinks",
         "probe(kernel=lambda x: np.where(abs(x) < 1, x * x / 2, abs(x) - 0.5), **REAL, grad={'x': "
