@@ -198,7 +198,8 @@ def describe(
         f"check = find_check({', '.join(chosen)})",
         "check()" if arguments is None else f"check.on({', '.join(arguments)})",
     ]
-    imports = ["import numpy as np"] * ("np." in script[-1])
+    imports = ["import ml_dtypes"] * ('"bfloat16"' in script[-1])  # it teaches NumPy that name
+    imports += ["import numpy as np"] * ("np." in script[-1])
     # The temporary package's folder is gone by the time that anyone reads this.
     problem = re.sub(r"[^\s\"]*opdsl-\w{8}[/\\]", "", problem).strip()
     return Fault(problem, call and f"{operator}({call.summary})", "\n".join([*imports, *script]))

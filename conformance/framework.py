@@ -18,12 +18,12 @@ from .graphs import why_shapeless
 from .subject import Subject
 from .survey import Survey
 from .verdicts import (
-    BFLOAT16,
     Failure,
     Inapplicable,
     Inconclusive,
     Skip,
     all_finite,
+    bfloat16,
     coarsest,
     expect_same,
     explain,
@@ -45,10 +45,10 @@ def extreme_cases(subject: Subject, survey: Survey) -> Iterator[Case]:
 
 
 def half_cases(subject: Subject, survey: Survey) -> Iterator[Case]:
-    if BFLOAT16 is None:
+    if (dtype := bfloat16()) is None:
         raise Skip("bfloat16 needs ml-dtypes, which is not installed")
     for start in stress.central(subject, survey):
-        yield from filter(None, [stress.in_precision(subject, start, BFLOAT16)])
+        yield from filter(None, [stress.in_precision(subject, start, dtype)])
 
 
 class Checks(ABC):
@@ -153,10 +153,11 @@ class Checks(ABC):
 
     def bfloat16(self) -> None:
         """It gives what NumPy does for the same values in float32."""
-        subject, case = self.subject, self.case
+        subject, case, dtype = self.subject, self.case, bfloat16()
+        assert dtype is not None
 
         def evaluate(arrays: Sequence[NDArray]) -> list[NDArray] | None:
-            single = (x.astype("float32") if x.dtype == BFLOAT16 else x for x in arrays)
+            single = (x.astype("float32") if x.dtype == dtype else x for x in arrays)
             return subject.attempt(case.with_arrays(single))
 
         if subject.op.random or not subject.repeatable:
@@ -167,9 +168,8 @@ class Checks(ABC):
         try:
             found = self.compute()
         except Exception as error:
-            assert BFLOAT16 is not None
-            broken = "its kernel gave" in str(error) and stress.declares(subject, BFLOAT16)
-            if broken or stress.declares(subject, BFLOAT16, by_name=True):
+            broken = "its kernel gave" in str(error) and stress.declares(subject, dtype)
+            if broken or stress.declares(subject, dtype, by_name=True):
                 raise Failure(f"in bfloat16 it raised {explain(error)}") from error
             raise Skip("it refuses bfloat16") from error
         if [y.shape for y in found] != [y.shape for y in expected]:

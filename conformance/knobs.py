@@ -14,7 +14,7 @@ from ..dsl import model
 from ..runtime.core.dtypes import is_accepted
 from .case import Tier
 from .subject import Subject
-from .verdicts import BFLOAT16
+from .verdicts import bfloat16
 
 
 class Knob(NamedTuple):
@@ -119,7 +119,7 @@ def dtype_groups(op: model.Operator) -> list[tuple[tuple[str, ...], tuple[str, .
 
 def dtype_settings(names: tuple[str, ...], accepts: tuple[str, ...] | None) -> Iterator[Setting]:
     # Unless it is named, bfloat16 is left to the checks of precision and of the frameworks.
-    halves = ["float16", *["bfloat16"] * (BFLOAT16 is not None and "bfloat16" in (accepts or ()))]
+    halves = ["float16", *["bfloat16"] * ("bfloat16" in (accepts or ()) and bfloat16() is not None)]
     for name in _MAIN_DTYPES if accepts is None else (*_MAIN_DTYPES, *_OTHER_DTYPES, *halves):
         dtype = np.dtype(name)
         if is_accepted(dtype, accepts or ["any"]):

@@ -16,7 +16,7 @@ from .case import Tier
 from .derivatives import Derivative
 from .framework import Transforms
 from .subject import arrays_in
-from .verdicts import BFLOAT16, Failure, Inapplicable, Inconclusive
+from .verdicts import Failure, Inapplicable, Inconclusive
 
 
 class TorchChecks(Transforms):
@@ -34,7 +34,7 @@ class TorchChecks(Transforms):
         return super().excuse(name, error)
 
     def lift(self, array: NDArray) -> torch.Tensor:
-        if array.dtype == BFLOAT16:
+        if array.dtype.name == "bfloat16":
             return self.lift(array.view("int16")).view(torch.bfloat16)
         return torch.from_numpy(np.array(array, order="K"))
 

@@ -14,7 +14,7 @@ from .derivatives import seeded_like
 from .extremes import in_any_precision
 from .subject import Subject
 from .survey import Survey
-from .verdicts import HALVES, Failure, Inapplicable, Inconclusive, Skip, coarsest
+from .verdicts import Failure, Inapplicable, Inconclusive, Skip, coarsest
 
 _ADVICE = "if that is meant, give it a `tolerance` or a `reference`"
 # On large values few formulas keep every digit, so only a gross error counts.
@@ -30,7 +30,7 @@ def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
             if coarsest(case.arrays).bits == 32:
                 yield from stress.scaled(subject, case, stress.LARGE[1:4])
                 yield from filter(None, [stress.offset(subject, case)])
-        for dtype in (each for each in HALVES if stress.declares(subject, each)):
+        for dtype in stress.halves(subject):
             yield from filter(None, [stress.in_precision(subject, start, dtype)])
     yield from [case for case in survey.working if case.is_complex and case.arrays[0].size][:1]
 

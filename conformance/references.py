@@ -14,16 +14,7 @@ from . import closeness, keywords, sizes, stress, watch
 from .case import Case, Tier, leaves
 from .subject import Subject
 from .survey import Survey
-from .verdicts import (
-    BFLOAT16,
-    Failure,
-    Inconclusive,
-    Skip,
-    all_finite,
-    coarsest,
-    explain,
-    missing_module,
-)
+from .verdicts import Failure, Inconclusive, Skip, all_finite, coarsest, explain, missing_module
 
 
 def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
@@ -32,8 +23,8 @@ def cases(subject: Subject, survey: Survey) -> Iterator[Case]:
     for start in starts:
         for case in stress.precisions(subject, start):
             yield from _as_rest(hard_cases(subject, case))
-        if BFLOAT16 is not None and stress.declares(subject, BFLOAT16):
-            yield from _as_rest([stress.in_precision(subject, start, BFLOAT16)])
+        halves = (each for each in stress.halves(subject) if each.name == "bfloat16")
+        yield from _as_rest(stress.in_precision(subject, start, each) for each in halves)
     yield from _as_rest(stress.integer_ends(subject, case) for case in integral(survey))
     for start in starts[:1]:
         yield from _as_rest(long_cases(subject, start))

@@ -19,7 +19,7 @@ from .case import Case, Tier
 from .knobs import dtype_groups
 from .subject import Subject
 from .survey import Survey
-from .verdicts import HALVES
+from .verdicts import bfloat16
 
 # Beyond 89 `exp` overflows in float32, and beyond 710 in float64. No square overflows in either.
 LARGE = (8.0, 32.0, 128.0, 1024.0, 8192.0)
@@ -54,6 +54,13 @@ def declares(subject: Subject, dtype: DType, *, by_name: bool = False) -> bool:
     return any(dtype.name in each if by_name else is_accepted(dtype, each) for each in groups)
 
 
+def halves(subject: Subject) -> list[DType]:
+    """The 16-bit floats that it declares. bfloat16 must be named, unless the run is thorough."""
+    named = any("bfloat16" in group.accepts for group in subject.op.dtypes)
+    found = np.dtype("float16"), bfloat16() if named or subject.thorough else None
+    return [each for each in found if each is not None and declares(subject, each)]
+
+
 def in_precision(subject: Subject, case: Case, dtype: DType | str) -> Case | None:
     """The case with its real floats in `dtype`, if the declaration allows that."""
     dtype = np.dtype(dtype)
@@ -69,7 +76,8 @@ def in_precision(subject: Subject, case: Case, dtype: DType | str) -> Case | Non
 def precisions(subject: Subject, case: Case) -> Iterator[Case]:
     """The case, in float32 too, and in each 16-bit float that `dtypes` names."""
     yield case
-    for dtype in [np.dtype("float32"), *(d for d in HALVES if declares(subject, d, by_name=True))]:
+    named = (each for each in halves(subject) if declares(subject, each, by_name=True))
+    for dtype in [np.dtype("float32"), *named]:
         other = in_precision(subject, case, dtype)
         if other and other.describe() != case.describe() and subject.propose(other) is not None:
             yield other

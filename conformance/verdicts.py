@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import sys
@@ -17,10 +16,14 @@ from ..runtime.core.dtypes import DType, NDArray, kind
 # They leave room for another order of summation.
 TOLERANCES = defaultdict(lambda: 1e-9, bfloat16=1e-1, float16=2e-2, float32=1e-4)
 
-BFLOAT16: DType | None = None
-with contextlib.suppress(ImportError):  # without it nobody has such an array
-    BFLOAT16 = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
-HALVES = [dtype for dtype in (np.dtype("float16"), BFLOAT16) if dtype is not None]
+
+@functools.cache
+def bfloat16() -> DType | None:
+    """None without ml-dtypes. Importing that takes longer than all of an operator's checks."""
+    try:
+        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)  # type: ignore[no-any-return]
+    except ImportError:
+        return None
 
 
 class Failure(AssertionError):

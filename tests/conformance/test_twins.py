@@ -5,6 +5,8 @@ named. Its twin must pass that check, and fail none on NumPy.
 """
 
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -556,3 +558,11 @@ def test_a_failure_is_shrunk_to_lines_that_still_fail(examine, name, most):
     assert sum(array.size for array in arguments) <= most
     with pytest.raises(AssertionError, match=re.escape(message)):
         exec(script, {})
+
+
+def test_the_lines_for_a_failure_in_bfloat16_work_in_a_new_process(examine):
+    check, spec = ON_NUMPY["float32 for bfloat16, which is named"]
+    failure = examine(twins(HELPERS + spec)[0], only=check).failed[check]
+    script = failure.partition("reproduce:\n\n")[2]
+    pasted = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert failure.splitlines()[0] in pasted.stderr
