@@ -25,11 +25,14 @@ def expanded(accepts: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name for kind in accepts for name in KINDS.get(kind, [kind])))
 
 
+def accepted(op: Operator, input: str) -> Sequence[str]:
+    """The dtypes that the declaration lets this input have."""
+    return next((expanded(group.accepts) for group in op.dtypes if input in group.inputs), NAMES)
+
+
 def takes_complex(op: Operator) -> bool:
     """Whether the declaration lets some input be complex."""
-    accepts = {name: group.accepts for group in op.dtypes for name in group.inputs}
-    names = [name for each in op.inputs for name in expanded(accepts.get(each.name, ["any"]))]
-    return any(name.startswith("complex") for name in names)
+    return any(not set(_COMPLEX).isdisjoint(accepted(op, each.name)) for each in op.inputs)
 
 
 def needs_64_bits(op: Operator) -> bool:

@@ -6,10 +6,10 @@ The runtime decides, by tracing. This tells only the plain cases, for the refere
 from __future__ import annotations
 
 import ast
-import inspect
 import textwrap
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import lru_cache
 
 from .model import Code, Formula, Operator
 
@@ -41,12 +41,26 @@ def dependence(
     own = {each.name for each in (*op.parameters, *op.outputs)}
     incoming = {"grad", *(f"grad_{output.name}" for output in op.outputs)} - own
     try:
-        tree = ast.parse(f"({inspect.cleandoc(formula.code.source)}\n)", mode="eval")
-        found = _Reader(incoming, find).read(tree.body)
+        nodes = _nodes(f"({formula.code.source}\n)")
+        value = next(node for node in nodes if isinstance(node, ast.expr))
+        found = _Reader(incoming, find).read(value)
+        traceable = all(_surely_traces(node, op, find) for node in nodes)
     except (SyntaxError, RecursionError):
         return Dependence.UNKNOWN
-    traceable = all(_surely_traces(node, op, find) for node in ast.walk(tree))
     return found if traceable or found is Dependence.BLOCKED else Dependence.UNKNOWN
+
+
+@lru_cache(maxsize=256)
+def _nodes(source: str) -> tuple[ast.AST, ...]:
+    """Outermost first. Cached, as is `_names`: a table reads each formula for each framework."""
+    return tuple(ast.walk(ast.parse(source)))
+
+
+@lru_cache(maxsize=1024)
+def _names(node: ast.AST) -> frozenset[str]:
+    if isinstance(node, ast.Name):
+        return frozenset([node.id])
+    return frozenset().union(*map(_names, ast.iter_child_nodes(node)))
 
 
 def _surely_traces(node: ast.AST, op: Operator, find: Callable[[str], Operator | None]) -> bool:
@@ -56,15 +70,15 @@ def _surely_traces(node: ast.AST, op: Operator, find: Callable[[str], Operator |
         return callee is not None and (callee.shape is not None or name in _LINEAR)
     if isinstance(node, ast.IfExp | ast.BoolOp):
         test = node.test if isinstance(node, ast.IfExp) else node
-        names = {each.id for each in ast.walk(test) if isinstance(each, ast.Name)}
-        return names <= {field.name for field in op.fields}
+        return _names(test) <= {field.name for field in op.fields}
     return True
 
 
 def indexes_by_array(code: Code, op: Operator) -> bool:
     """Whether a formula or body of `op` has an `x[key]` whose key may hold an array."""
+    source = textwrap.dedent(code.source) if code is op.body else f"({code.source}\n)"
     try:
-        tree = ast.parse(textwrap.dedent(code.source) if code is op.body else f"({code.source}\n)")
+        nodes = _nodes(source)
     except (SyntaxError, RecursionError):
         return False
     static = {"slice", *(field.name for field in op.fields)}
@@ -78,7 +92,7 @@ def indexes_by_array(code: Code, op: Operator) -> bool:
             return True
         return any(map(may_be_array, ast.iter_child_nodes(key)))
 
-    subscripts = (node for node in ast.walk(tree) if isinstance(node, ast.Subscript))
+    subscripts = (node for node in nodes if isinstance(node, ast.Subscript))
     return any(may_be_array(x.slice) for x in subscripts if not isinstance(x.value, ast.Attribute))
 
 
@@ -125,7 +139,7 @@ class _Reader:
         return Dependence.BLOCKED if moved and _blocks(callee, moved) else Dependence.UNKNOWN
 
     def _varies(self, node: ast.expr) -> bool:
-        return any(isinstance(x, ast.Name) and x.id in self._incoming for x in ast.walk(node))
+        return not self._incoming.isdisjoint(_names(node))
 
     def _scaled(self, value: ast.expr, *constants: ast.expr) -> Dependence:
         return Dependence.UNKNOWN if any(map(self._varies, constants)) else self.read(value)

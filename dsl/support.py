@@ -12,7 +12,7 @@ from enum import IntEnum
 from functools import partial
 
 from .checks.operators import UTILITY
-from .dtype_names import expanded, needs_64_bits, takes_complex
+from .dtype_names import accepted, needs_64_bits, takes_complex
 from .emit.blocks import literal, series
 from .linear_formulas import Dependence, dependence, indexes_by_array
 from .model import Formula, Kernel, NativeFunction, Operator, OutDType, Registry, Signature
@@ -69,6 +69,9 @@ class Cell:
         excused = way is Way.NO and bool(self.conditions)
         return way == self.way or excused or (way < self.way and not self.exact)
 
+    def inexact(self) -> Cell:
+        return Cell(self.way, self.reason, self.notes, self.conditions, exact=False)
+
     def provided(self, condition: str) -> Cell:
         if self.way in (Way.MOOT, Way.NO):
             return self
@@ -121,8 +124,7 @@ _UTILITY: dict[str, dict[tuple[str, str], Cell]] = {
 
 def shared_kernel(op: Operator) -> Kernel | None:
     """The kernel of each backend that has none of its own."""
-    kernels = {kernel.backend: kernel for kernel in op.kernels}
-    return kernels.get("default") or kernels.get("numpy")
+    return _kernel(op, "default")
 
 
 def find(registry: Registry, name: str) -> Operator | None:
@@ -184,7 +186,7 @@ def _through(
             if one.way > max(found.way, Way.NATIVE):
                 one = replace(one, notes=(f"In a call that reaches {literal(each.name)}.",))
             found = _worse(found, one)
-    return replace(found, exact=False)
+    return found.inexact()
 
 
 def _worse(one: Cell, other: Cell) -> Cell:
@@ -201,12 +203,13 @@ def _is_utility(op: Operator) -> bool:
 
 def _of_primitive(op: Operator, registry: Registry, framework: str, ability: str) -> Cell:
     if _is_utility(op):
-        return replace(_UTILITY.get(op.name, {}).get((framework, ability), _NATIVE), exact=False)
+        return _UTILITY.get(op.name, {}).get((framework, ability), _NATIVE).inexact()
     values = _values(op, framework)
     if ability == "values":
         wide = framework == "jax" and values.way is not Way.NO and needs_64_bits(op)
-        return replace(values, notes=(*values.notes, *[_X64] * wide))
-    values = replace(values, notes=()) if values.exact else values
+        return replace(values, notes=(*values.notes, _X64)) if wide else values
+    if values.exact and values.notes:  # the first row has said them
+        values = replace(values, notes=())
     if values.way is Way.NO:
         return values
     if ability in _DERIVATIVES:
@@ -215,15 +218,15 @@ def _of_primitive(op: Operator, registry: Registry, framework: str, ability: str
 
 
 def _kernel(op: Operator, framework: str) -> Kernel | None:
-    own = next((kernel for kernel in op.kernels if kernel.backend == framework), None)
-    return own or shared_kernel(op)
+    kernels = {kernel.backend: kernel for kernel in op.kernels}
+    return kernels.get(framework) or kernels.get("default") or kernels.get("numpy")
 
 
 def _is_in_c(op: Operator, framework: str) -> bool:
     """NumPy's kernel in C also wins over a portable one, unless that gives the gradient."""
-    kernel, numpys = _kernel(op, framework), _kernel(op, "numpy")
+    kernel = _kernel(op, framework)
     if kernel and kernel.backend != framework and not (kernel.portable and op.formulas is None):
-        kernel = numpys
+        kernel = _kernel(op, "numpy")
     return kernel is not None and isinstance(kernel.function, NativeFunction)
 
 
@@ -316,8 +319,7 @@ def _derivative(
 ) -> Cell:
     declared = op.jvp if ability == "forward" and op.jvp else op.formulas
     formulas = [formula for formula in declared or () if formula.code]
-    covered = {name for formula in op.formulas or () for name in formula.inputs}
-    missing = [name for name in _floating_inputs(op) if name not in covered]
+    missing = _without_formula(op)
     if not _has_floating_result(op) or not (formulas or missing):
         return _NOT_DIFFERENTIABLE
     if ability == "complex" and not (takes_complex(op) or _gives_complex(op)):
@@ -330,7 +332,7 @@ def _derivative(
         return Cell(Way.NO, "needs ``complex_grad``")
 
     callees = list(_callees(formulas, registry))
-    found = _worse(replace(values, exact=False), _through(callees, registry, framework, "values"))
+    found = _worse(values.inexact(), _through(callees, registry, framework, "values"))
     if missing and declared is op.formulas and found.way is not Way.NO:
         found = found.provided(f"Not for {series(map(literal, missing))}, with no formula.")
     if ability != "forward" or op.jvp:
@@ -364,9 +366,7 @@ def _of_kernel(op: Operator, framework: str, values: Cell) -> Cell:
         return _NO_FORMULA
     own = kernel.backend == framework != "numpy" and not _is_in_c(op, framework)
     if own or kernel.portable:
-        return replace(values, exact=False).provided(
-            "If each step of the kernel is differentiable."
-        )
+        return values.inexact().provided("If each step of the kernel is differentiable.")
     if kernel.portable is None:
         note = "Native if the imported kernel takes ``xp``."
         return replace(_NO_FORMULA, notes=(note,), exact=False)
@@ -377,13 +377,11 @@ def _is_floating(name: str) -> bool:
     return "float" in name or "complex" in name
 
 
-def _floating_inputs(op: Operator) -> list[str]:
-    accepts = {name: group.accepts for group in op.dtypes for name in group.inputs}
-    return [
-        each.name
-        for each in op.inputs
-        if not each.shape_only and any(map(_is_floating, expanded(accepts.get(each.name, ["any"]))))
-    ]
+def _without_formula(op: Operator) -> list[str]:
+    """The inputs that may be floating, and that `grad` leaves out."""
+    covered = {name for formula in op.formulas or () for name in formula.inputs}
+    names = (each.name for each in op.inputs if not each.shape_only and each.name not in covered)
+    return [name for name in names if any(map(_is_floating, accepted(op, name)))]
 
 
 def _named_dtypes(op: Operator) -> list[str | None]:

@@ -12,7 +12,7 @@ from .blocks import Block, Listing, Section, as_text, blocks, literal, plain
 from .signature import Parameter, parameter_list, parameters, return_annotation
 
 DESCRIPTION = "Description"
-FRAMEWORKS = "Frameworks"
+_FRAMEWORKS = "Frameworks"
 
 _PRIVATE = "Private operators"
 _LINE_WIDTH = 88
@@ -49,14 +49,13 @@ def describe(
     op: Operator,
     registry: Registry,
     source_of: Callable[[Operator], str],
-    *,
-    standalone: bool,
+    support: Iterable[Block],
     arrival: str | None = None,
 ) -> Document:
     """Everything that the reference says about `op`, in order, with no empty section.
 
-    `source_of` says where an operator is declared, and `arrival` which release brought this one,
-    in case its declaration does not.
+    `source_of` says where an operator is declared, `support` what works where, and `arrival` which
+    release brought this one, in case its declaration does not.
     """
     opening, rest = _split(op.desc)
     description = blocks(rest, *sections.effects(op))
@@ -64,7 +63,7 @@ def describe(
     content = _operator_sections(op, registry) | {
         DESCRIPTION: description,
         _PRIVATE: [sections.private_operator(each, source_of(each)) for each in callees],
-        FRAMEWORKS: frameworks.table(op, registry, standalone=standalone),
+        _FRAMEWORKS: support,
         "Version": sections.history(op, arrival),
     }
     signature = tuple(parameters(op, registry))
@@ -74,7 +73,7 @@ def describe(
 def _operator_sections(
     op: Operator, registry: Registry, *, inplace: bool = False
 ) -> dict[str, Iterable[Block]]:
-    """Those of a docstring, and the places of those that only a page has."""
+    """Every section in its place. The empty ones differ between a docstring and a page."""
     signature = parameters(op, registry, inplace=inplace)
     return {
         "Example": blocks(op.examples and _apart_from_prose(op.examples)),
@@ -89,7 +88,7 @@ def _operator_sections(
         "Forward mode": sections.forward_mode(op),
         _PRIVATE: (),
         "Variants": () if inplace else sections.variants(op),
-        FRAMEWORKS: frameworks.summary(op, registry),
+        _FRAMEWORKS: (),
         "See also": sections.related(op, registry),
         "Version": sections.history(op, None),
     }
@@ -131,7 +130,8 @@ def docstring(op: Operator, registry: Registry, *, inplace: bool = False) -> str
         op.desc or f"The {literal(op.declared_name)} operator.",
         *sections.effects(op),
     )
-    rest = _sections(_operator_sections(op, registry, inplace=inplace))
+    content = _operator_sections(op, registry, inplace=inplace)
+    rest = _sections(content | {_FRAMEWORKS: frameworks.summary(op, registry)})
     return as_text([*opening, *rest], _DOCSTRING_WIDTH)
 
 
@@ -143,7 +143,8 @@ def _in_place(op: Operator) -> str:
 
 def show(op: Operator, registry: Registry, package: str, standalone: bool = False) -> str:
     """The reference page, for a terminal."""
-    document = describe(op, registry, _declared_at, standalone=standalone)
+    table = frameworks.table(op, registry, standalone=standalone)
+    document = describe(op, registry, _declared_at, table)
     signature = Listing(document.signature(f"{package}.{op.name}", width=_LINE_WIDTH))
     content = [*blocks(document.opening, signature), *document.sections]
     content += [*_sections({"Kernel": sections.kernel(op)}), *blocks(_declared_at(op))]

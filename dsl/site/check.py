@@ -26,7 +26,7 @@ def check_doc_text(
     history, faults = read_history(releases or {}, registry)
     if faults:
         return faults
-    reference = Reference(registry, package, {}, history)
+    reference = Reference(registry, package, {}, history, brief=True)
     pages = [
         page.prose()
         for page in reference.pages.values()

@@ -9,6 +9,7 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -49,7 +50,7 @@ def complete(
     `imports` are those that the page takes for granted. A block that uses earlier variables gets
     the statements that look as if they make or change those, or if `thorough`, every one.
     """
-    earlier = [part for line in imports for part in _split(_statement(doctest.Example(line, "")))]
+    earlier = [part for line in imports for part in _granted(line)]
     granted = {name for statement in earlier for name in statement.binds}
     for block in blocks:
         try:
@@ -69,6 +70,11 @@ def complete(
         lines = (statement.source for statement in needed if statement.is_import)
         yield Example(_merged(lines), setup, "".join(map(_runnable, own)))
         earlier += (part for each in own if not each.raises for part in _split(each))
+
+
+@lru_cache(maxsize=256)
+def _granted(line: str) -> tuple[_Statement, ...]:
+    return tuple(_split(_statement(doctest.Example(line, ""))))
 
 
 def _needed(
@@ -99,6 +105,9 @@ def _statement(example: doctest.Example) -> _Statement:
             tree, table = ast.parse(source), symtable.symtable(source, "example", "exec")
     except (SyntaxError, ValueError, RecursionError):  # which `opdsl test` reports
         return _Statement(source)
+    binds = frozenset(_bound(tree))
+    if tree.body and all(isinstance(x, ast.Import | ast.ImportFrom) for x in tree.body):
+        return _Statement(source, binds=binds, is_import=True, raises=raises)
     changed = (
         target
         for node in ast.walk(tree)
@@ -106,17 +115,11 @@ def _statement(example: doctest.Example) -> _Statement:
         for target in (node.targets if isinstance(node, ast.Delete) else [node.target])
     )
     reads = {*_globals_read(table), *(each.id for each in changed if isinstance(each, ast.Name))}
-    binds = frozenset(_bound(tree))
-    compound = any(hasattr(node, "body") for node in tree.body)
-    return _Statement(
-        source + "\n" * compound,  # at Python's prompt, a blank line ends it
-        frozenset(reads),
-        binds,
-        bool(tree.body) and all(isinstance(x, ast.Import | ast.ImportFrom) for x in tree.body),
-        not example.want
-        and (not binds or any(isinstance(x, ast.For | ast.With) for x in tree.body)),
-        raises,
-    )
+    if any(hasattr(node, "body") for node in tree.body):
+        source += "\n"  # at Python's prompt, a blank line ends a compound statement
+    names_nothing = not binds or any(isinstance(x, ast.For | ast.With) for x in tree.body)
+    silent = names_nothing and not example.want
+    return _Statement(source, frozenset(reads), binds, silent=silent, raises=raises)
 
 
 def _globals_read(table: symtable.SymbolTable) -> Iterator[str]:

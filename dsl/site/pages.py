@@ -10,15 +10,9 @@ from functools import cached_property
 
 from docutils.nodes import make_id
 
-from ..emit.blocks import Paragraph, escape, literal, series
-from ..emit.document import (
-    DESCRIPTION,
-    FRAMEWORKS,
-    Document,
-    describe,
-    describe_struct,
-    first_sentence,
-)
+from ..emit import frameworks
+from ..emit.blocks import Block, Paragraph, escape, literal, series
+from ..emit.document import DESCRIPTION, Document, describe, describe_struct, first_sentence
 from ..model import Group, Location, Operator, Registry, Struct, Text, short_name
 from ..native_sources import decoded
 from ..prototypes import native_functions
@@ -35,7 +29,8 @@ _ANCHOR = "opdsl-link"  # the role that links to a place in a page
 class Reference:
     """`pages` by document name, and `files`, which are those pages and what they include.
 
-    `objects` has the full name and the kind of everything that they describe.
+    `objects` has the full name and the kind of everything that they describe. `brief` leaves out
+    the table of what works where and each framework's call, which take most of the time.
     """
 
     def __init__(
@@ -46,6 +41,7 @@ class Reference:
         history: Sequence[Release] = (),
         *,
         standalone: bool = False,
+        brief: bool = False,
     ) -> None:
         self.registry = registry
         self.pages: dict[str, Page] = {}
@@ -53,6 +49,7 @@ class Reference:
         self.package = package
         self._history = history
         self._standalone = standalone
+        self._brief = brief
         self._included: dict[str, str] = {}
         self._children: dict[str, list[str]] = defaultdict(list)
         self._anchors: dict[str, dict[str, int]] = defaultdict(dict)
@@ -173,11 +170,7 @@ class Reference:
         classes = ["opdsl-object"] + ["opdsl-deprecated"] * (op.deprecated is not None)
         self._title(page, op.name, *classes, trail=[_link(group.title, f"../{group_page}")])
         document = describe(
-            op,
-            self.registry,
-            self._source_of,
-            standalone=self._standalone,
-            arrival=self._arrival(op),
+            op, self.registry, self._source_of, self._support(op), self._arrival(op)
         )
         self._open(page, document, "function", self.package, op.function_names)
         introduction = [s for s in document.sections if s.title in ("Example", DESCRIPTION)]
@@ -185,15 +178,20 @@ class Reference:
         if plot:
             page.heading("Plot", "-")
             page.directive(["raw:: html"], plot)
-        for section in document.sections[len(introduction) :]:
-            page.sections([section])
-            if section.title == FRAMEWORKS and op.inputs:
-                legend = _link("What the cells mean", "../calling#what-works-where", role=_ANCHOR)
-                page.blocks([Paragraph(f"{legend}.", "opdsl-footnote")])
-                imports = self._imports(f"{op.name} {op.examples.value if op.examples else ''}")
-                page.blocks(calls(op, self.registry, imports))
+        page.sections(document.sections[len(introduction) :])
         page.heading("Source", "-")
         page.add(self._source_of(op))
+
+    def _support(self, op: Operator) -> tuple[Block, ...]:
+        if self._brief or not op.inputs:
+            return frameworks.summary(op, self.registry)
+        legend = _link("What the cells mean", "../calling#what-works-where", role=_ANCHOR)
+        imports = self._imports(f"{op.name} {op.examples.value if op.examples else ''}")
+        return (
+            *frameworks.table(op, self.registry, standalone=self._standalone),
+            Paragraph(f"{legend}.", "opdsl-footnote"),
+            *calls(op, self.registry, imports),
+        )
 
     def _grant_imports(self, page: Page) -> None:
         code = "\n".join(text.value for _, text in page.texts if ">>>" in text.value)
