@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import doctest
+import re
 from collections.abc import Iterator, Sequence
 
 from ..dtype_names import needs_64_bits
@@ -19,6 +20,8 @@ _ARRAYS = {
     "dask": ("import dask.array as da", "da.asarray"),
 }
 _ARRAY, _RNG = "_opdsl_array_", "_opdsl_rng_"
+# Once an example names one of these, its values may be other arrays than NumPy's.
+_OTHER_ARRAYS = re.compile(r"\b(?:opdsl|torch|jax|jnp|dask|da)\b")
 _X64 = 'jax.config.update("jax_enable_x64", True)'
 
 
@@ -52,11 +55,13 @@ def _example_call(op: Operator) -> tuple[str, ast.Call] | None:
         return None
     above = ""
     for example, tree in zip(examples, trees, strict=True):
-        if "opdsl" in example.source:  # its values may be opdsl's own tensors from here on
+        if _OTHER_ARRAYS.search(example.source):
             break
-        if example.exc_msg is not None:
+        if example.exc_msg is not None or example.options.get(doctest.SKIP):
             continue
-        for call in _unconditional_calls(tree):
+        # A call may use a variable that its own line defines, which would be left behind.
+        stands_alone = len(tree.body) == 1 and ":=" not in example.source
+        for call in _unconditional_calls(tree) if stands_alone else ():
             if ast.unparse(call.func) == op.name and _takes_arrays(call, op):
                 return above, call
         above += ">>> " + example.source.rstrip().replace("\n", "\n... ") + "\n"

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from opdsl.dsl.emit.blocks import Listing
+from opdsl.dsl.loader import load
 from opdsl.dsl.registry_json import builtin_registry
 from opdsl.dsl.site.calls import calls
 
@@ -100,6 +101,26 @@ def test_every_built_in_call_runs_on_pytorch():
             exec(script.source, {})
             ran += 1
     assert ran > 175
+
+
+@pytest.mark.parametrize(
+    ("lines", "ending"),
+    [
+        (["y = np.ones(1); f(y)", "f(-y)"], "y = np.ones(1); f(y)\nf(da.asarray(-y))"),
+        (["(y := np.ones(1)) + f(y)", "f(-y)"], "+ f(y)\nf(da.asarray(-y))"),
+        (["f(unknown)  # doctest: +SKIP", "f([1.0])"], "\n\nf(da.asarray([1.0]))"),
+        (["import torch", "f(torch.ones(1, requires_grad=True))"], None),
+        (["da = np.ones(1)", "f(da)"], None),
+    ],
+)
+def test_no_script_is_made_from_a_call_that_would_not_run_in_it(tmp_path, lines, ending):
+    examples = "\n".join(f">>> {line}" for line in lines)
+    spec = f"decl_opr('f', inputs=['x'], kernel=lambda x, *, xp: x, examples={examples!r})"
+    (tmp_path / "spec.py").write_text(spec)
+    registry = load([tmp_path / "spec.py"], package="mylib").registry
+    *_, dask = calls(registry.ops["f"], registry, ["import numpy as np", "from mylib import f"])
+    (shown,) = dask.body
+    assert shown.source.endswith(ending) if ending else shown.markup == "``f(da.asarray(x))``"
 
 
 def follow(built, link):
