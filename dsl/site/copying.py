@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Sequence
 
 from docutils import nodes
 from sphinx.application import Sphinx
@@ -41,13 +42,21 @@ def _complete_examples(app: Sphinx, doctree: nodes.document) -> None:
     for block, example in zip(blocks, examples, strict=True):
         if example is None:
             continue
-        block.rawsource = "".join(f">>> {line}\n" for line in example.imports) + block.astext()
-        block[:] = [nodes.Text(block.rawsource)]
+        _prepend(block, example.imports)
         script = f'<pre class="opdsl-script" hidden="hidden">{html.escape(example.script)}</pre>'
         extra = nodes.raw("", script + _NOTE * bool(example.setup), format="html")
         wrapper = nodes.container(classes=["opdsl-example"])
         block.parent.replace(block, wrapper)
         wrapper += [block, nodes.container("", extra, classes=["no-search"])]
+
+
+def _prepend(block: nodes.Element, imports: Sequence[str]) -> None:
+    """Keeps the block's inline markup, and its emphasis on the same lines of code."""
+    text = "".join(f">>> {line}\n" for line in imports)
+    block.rawsource = text + block.rawsource
+    block.insert(0, nodes.Text(text))
+    if emphasized := block.get("highlight_args", {}).get("hl_lines"):
+        block["highlight_args"]["hl_lines"] = [line + len(imports) for line in emphasized]
 
 
 def _is_doctest(node: nodes.Element) -> bool:

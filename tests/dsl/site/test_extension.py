@@ -160,3 +160,25 @@ def test_a_folder_of_the_projects_own_is_left_alone_with_advice(project):
     result = sphinx(project, strict=False)
     assert result.returncode == 1 and "set opdsl_folder" in result.stderr
     assert "Traceback" not in result.stderr and own.read_text() == "Mine\n====\n"
+
+
+OWN_EXAMPLES = """
+.. code-block:: pycon
+   :emphasize-lines: 1
+
+   >>> np.ones(1)
+   array([1.])
+
+.. parsed-literal::
+
+   >>> np.zeros(*size*)
+"""
+
+
+def test_added_imports_keep_the_emphasis_of_a_projects_own_examples(project):
+    (project.docs / "conf.py").write_text(f"{CONF}opdsl_imports = ['import numpy as np']")
+    (project.docs / "index.rst").write_text(INDEX + OWN_EXAMPLES)
+    assert sphinx(project).stderr == ""
+    page = BeautifulSoup((project.html / "index.html").read_text("utf-8"), "html.parser")
+    assert page.select_one(".hll").text == ">>> np.ones(1)\n"
+    assert page.select_one("pre em").parent.text == ">>> import numpy as np\n>>> np.zeros(size)"
