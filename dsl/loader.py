@@ -37,8 +37,8 @@ class Loaded:
     """What a load found. `registry` is None if any finding is an error.
 
     `paths` and `texts` give each file that was read by its key in the registry. `specs` are the
-    files and folders that were asked for, and `data_paths` those that `data_file` named, even
-    missing ones.
+    files and folders that were asked for, and `wanted` the other paths that a build depends on:
+    those that `data_file` named, even missing ones, and the C files that were not found.
     """
 
     registry: Registry | None
@@ -46,7 +46,7 @@ class Loaded:
     paths: dict[str, Path]
     texts: Mapping[str, Sequence[str]]
     specs: tuple[Path, ...]
-    data_paths: tuple[Path, ...] = ()
+    wanted: tuple[Path, ...] = ()
 
     def render(self, diagnostic: Diagnostic, *, colour: bool = False) -> str:
         at = diagnostic.location
@@ -120,7 +120,7 @@ def load(
         paths_read,
         {file: text.split("\n") for file, text in texts.items()},
         tuple(Path(os.path.abspath(path)) for path in paths),
-        tuple(sorted(data.named)),
+        tuple(sorted({*data.named, *natives.missing})),
     )
 
 

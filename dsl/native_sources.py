@@ -13,7 +13,8 @@ from .sources import MAX_FILE_SIZE
 
 # A macro that holds a file's name may be included later.
 _INCLUDE = re.compile(
-    r'#\s*(?:include(?:_next)?|import|define\s+\w+)\s*(?:"(?P<quoted>[^"\n]+)"|<(?P<angled>[^>\n]+)>)'
+    r"#\s*(?:include(?:_next)?|import|(?P<macro>define)\s+\w+)\s*"
+    r'(?:"(?P<quoted>[^"\n]+)"|<(?P<angled>[^>\n]+)>)'
 )
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|\'\\?.\')', re.DOTALL)
 _WIDE = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)}
@@ -36,11 +37,15 @@ def decoded(data: bytes) -> str:
 
 
 class NativeSources:
-    """`files` has what was read, by its POSIX path from `root`, which may start with `..`."""
+    """`files` has what was read, by its POSIX path from `root`, which may start with `..`.
+
+    `missing` has the places where a source or a quoted header was looked for in vain.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.files: dict[str, bytes] = {}
+        self.missing: set[Path] = set()
         self._top = root
         self._scanned: set[tuple[str, tuple[str, ...]]] = set()
         self._code: dict[str, str] = {}
@@ -74,12 +79,18 @@ class NativeSources:
             if (file, tuple(searched)) in self._scanned:
                 continue
             if file not in self.files:
+                if not os.path.isfile(self.path(file)):
+                    self.missing.add(self.path(file))
                 self.files[file] = _read(self.path(file))
                 self.reach(file)
             self._scanned.add((file, tuple(searched)))
             for match in _INCLUDE.finditer(self.code(file).replace("\\\n", "")):
                 beside = [os.path.dirname(file) or "."] if match["quoted"] else []
-                pending += self._find(match["quoted"] or match["angled"], [*beside, *searched])
+                name, folders = match["quoted"] or match["angled"], [*beside, *searched]
+                found = self._find(name, folders)
+                if match["quoted"] and not (found or match["macro"] or os.path.isabs(name)):
+                    self.missing.update(self.path(f"{folder}/{name}") for folder in folders)
+                pending += found
 
     def _find(self, name: str, folders: Sequence[str]) -> list[str]:
         """Every match, for `#include_next`. The compiler finds, or reports, any other header."""

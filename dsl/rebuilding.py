@@ -6,6 +6,7 @@ The settings go in on stdin, and reports come back on stdout.
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -52,8 +53,9 @@ class Builder:
     """Does one build. It imports Sphinx as soon as it is made, so make it before it is needed."""
 
     def __init__(self) -> None:
+        code = f"from {__name__} import _main; _main({gc.get_threshold()[0]})"
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import _main; _main()"],
+            [sys.executable, "-P", "-c", code],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -98,7 +100,8 @@ def _kill(process: int) -> None:
             os.killpg(process, signal.SIGKILL)
 
 
-def _main() -> None:
+def _main(gc_threshold: int) -> None:
+    gc.set_threshold(gc_threshold)  # the command raises it, since that makes a build quicker
     from .build import build
     from .site.build import FIRST_STAGE
 
@@ -129,7 +132,7 @@ def _main() -> None:
         built = build(settings, progress=progress)
     except Exception:
         return send(Finished(False, traceback.format_exc()))
-    read = (*built.loaded.paths.values(), *built.loaded.data_paths)
+    read = (*built.loaded.paths.values(), *built.loaded.wanted)
     findings = "\n\n".join(map(built.loaded.render, built.diagnostics))
     send(Finished(built.ok, findings, tuple(path.resolve() for path in read)))
 

@@ -83,7 +83,7 @@ def test_each_way_to_name_a_file_works_once_the_specs_are_gone(project):
     }
     assert project.build(files) == []
     assert not list(project.folder.rglob(".DS_Store"))
-    assert project.root / "opdefs/my specs/tables" in project.built.loaded.data_paths
+    assert project.root / "opdefs/my specs/tables" in project.built.loaded.wanted
     shutil.rmtree("opdefs")
     shutil.rmtree("shared")
     expected = {
@@ -149,7 +149,7 @@ def test_what_cannot_be_carried_is_an_error(project, monkeypatch):
     Path("opdefs/d/link").symlink_to("nowhere")
     assert project.build({**files, "opdefs/a.py": "".join(lines)}) == ["E105", *["E108"] * 3]
     assert project.built.diagnostics[2].help == "did you mean 'table'?"
-    assert project.root / "opdefs/tabel" in project.built.loaded.data_paths
+    assert project.root / "opdefs/tabel" in project.built.loaded.wanted
 
 
 def test_links_are_followed_but_not_in_a_circle(project):

@@ -188,3 +188,16 @@ def test_a_data_file_is_watched_from_before_it_exists(library, serve):
         (sample.specs / "text.dat").write_bytes(text)
         while text not in served.get("/ops/a.html")[1]:
             served.wait_for("Built the site")
+
+
+def test_c_files_outside_the_specs_folder_are_watched_from_before_they_exist(library, serve):
+    rules = "shape='() -> ()', dtypes='float32'"
+    sample = library(f"decl_opr('A', inputs=['x'], kernel=Native('f', '../c/k.c'), {rules})")
+    served = serve(sample)
+    assert "cannot read the source" in served.printed
+    (folder := sample.specs.with_name("c")).mkdir()
+    (folder / "k.c").write_text('#include "../absent.h"')
+    served.wait_for(r"absent\.h")
+    (folder.parent / "absent.h").write_text("const char *f(float x, float *y) { return 0; }")
+    served.wait_for("Built the site")
+    assert served.get("/ops/a.html")[0] == 200
