@@ -218,7 +218,7 @@ def _of_primitive(op: Operator, registry: Registry, framework: str, ability: str
 
 
 def _kernel(op: Operator, framework: str) -> Kernel | None:
-    kernels = {kernel.backend: kernel for kernel in op.kernels}
+    kernels: dict[str, Kernel] = {kernel.backend: kernel for kernel in op.kernels}
     return kernels.get(framework) or kernels.get("default") or kernels.get("numpy")
 
 

@@ -55,7 +55,7 @@ def _prepend(block: nodes.Element, imports: Sequence[str]) -> None:
     text = "".join(f">>> {line}\n" for line in imports)
     block.rawsource = text + block.rawsource
     block.insert(0, nodes.Text(text))
-    if emphasized := block.get("highlight_args", {}).get("hl_lines"):
+    if emphasized := block.attributes.get("highlight_args", {}).get("hl_lines"):
         block["highlight_args"]["hl_lines"] = [line + len(imports) for line in emphasized]
 
 
