@@ -49,10 +49,15 @@ def values(dtype):
     return np.array(SPECIAL if "float" in dtype else [0, 1, 2, 7], dtype)
 
 
+def nextafter(x1, x2):
+    """It is within one step of `x1`, so its slope is 1 also at a tie, where torch says 0."""
+    return x1 + 0 * x2 + (torch.nextafter(x1, x2) - x1).detach()
+
+
 def in_torch(name):
     # torch.floor_divide has no derivative, but the same division under its other name has.
     floor_divide = lambda x1, x2: torch.div(x1, x2, rounding_mode="floor")  # noqa: E731
-    return floor_divide if name == "floor_divide" else getattr(torch, name)
+    return {"floor_divide": floor_divide, "nextafter": nextafter}.get(name) or getattr(torch, name)
 
 
 @pytest.mark.parametrize("name", [*ELEMENTWISE, "where"])
