@@ -139,7 +139,8 @@ def _saves(settings: Settings, read: set[Path]) -> Iterator[bool]:
             ignore_permission_denied=True,
         )
         with contextlib.closing(batches), contextlib.suppress(FileNotFoundError):
-            next(batches)
+            if next(batches):  # the change may have replaced what is watched
+                continue
             yield True
             # A build may also find more to watch.
             while beyond(folders, recursive) <= others and not next(batches):
