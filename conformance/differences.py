@@ -156,7 +156,7 @@ def _compare(
     subject: Subject, case: Case, claim: _Claim, derivative: Derivative, function: Function
 ) -> None:
     surrogates = claim.surrogates
-    names = {i: subject.input_at(case.owners[i]).name for i in derivative.positions}
+    names = {i: subject.name_of(case, i) for i in derivative.positions}
     unsettled = [
         name
         for position, name in names.items()

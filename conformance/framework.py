@@ -260,7 +260,7 @@ class Transforms(Checks):
             ]
             found = self.stage(self.transforms.vmap(self.call, axes))(*batch)
             wanted = [np.stack(ys) for ys in zip(*map(self.subject.call, members), strict=True)]
-            names = ", ".join(self.subject.input_at(self.case.owners[i]).name for i in mapped)
+            names = ", ".join(self.subject.name_of(self.case, i) for i in mapped)
             what = f"vmap over {names} against a loop"
             expect_same(what, [*map(self.lower, found)], wanted, arrays, dtypes=False)
             if mapped == everything:
@@ -332,7 +332,7 @@ class Transforms(Checks):
             return
         # Through a portable kernel a framework may well differentiate what opdsl cannot.
         if self.subject.op.formulas is not None:
-            name = self.subject.input_at(self.case.owners[position]).name
+            name = self.subject.name_of(self.case, position)
             raise Failure(f"a formula is missing for {name}, yet its derivative did not raise")
 
 

@@ -53,7 +53,7 @@ class TorchChecks(Transforms):
             results = self.call(*inputs)
             self.expect(what, results)
             for position, (tensor, array) in enumerate(zip(inputs, self.case.arrays, strict=True)):
-                name = self.subject.input_at(self.case.owners[position]).name
+                name = self.subject.name_of(self.case, position)
                 if self.lower(tensor).tobytes() != array.tobytes():
                     raise Failure(f"it writes to its input {name}")
                 may_share = not self.subject.primitive or (self.subject.op.view and not position)

@@ -67,7 +67,7 @@ def in_precision(subject: Subject, case: Case, dtype: DType | str) -> Case | Non
     accepted = {name: each for names, each in dtype_groups(subject.op) for name in names}
     changed = case
     for i in floats(subject, case):
-        accepts = accepted.get(subject.input_at(case.owners[i]).name) or ["any"]
+        accepts = accepted.get(subject.name_of(case, i)) or ["any"]
         if kind(case.arrays[i].dtype) == "f" and is_accepted(dtype, accepts):
             changed = changed.with_array(i, case.arrays[i].astype(dtype))
     return None if changed is case else changed
@@ -119,13 +119,13 @@ def offset(subject: Subject, case: Case) -> Case | None:
     return _refill(subject, case, lambda i, array: array + 8192) if subject.generated else None
 
 
-def special(subject: Subject, case: Case, values: Sequence[float] = _SPECIAL) -> Iterator[Case]:
+def special(subject: Subject, case: Case) -> Iterator[Case]:
     """With NaN and inf, which lie in no declared domain."""
     free = [i for i in floats(subject, case) if not subject.input_at(case.owners[i]).domain]
     if free and subject.elementwise and subject.generated:
-        yield from filter(None, [_on_grid(subject, case, (*values, 0.0, 1.5, -2.0))])
+        yield from filter(None, [_on_grid(subject, case, (*_SPECIAL, 0.0, 1.5, -2.0))])
         return
-    for i, value in itertools.product(free[:3], values):
+    for i, value in itertools.product(free[:3], _SPECIAL):
         for place in dict.fromkeys([case.arrays[i].size // 2, 0][: 1 + math.isnan(value)]):
             yield _with_element(case, i, place, value)
 

@@ -330,9 +330,7 @@ def _with_imaginary_parts(subject: Subject, case: Case) -> Case | None:
     arrays = case.arrays
     for i, noise in enumerate(seeded_like(arrays, 4)):
         dtype = np.promote_types(noise.dtype, "complex64") if noise.dtype.kind == "f" else None
-        if dtype is not None and is_accepted(
-            dtype, accepted.get(subject.input_at(case.owners[i]).name, [])
-        ):
+        if dtype is not None and is_accepted(dtype, accepted.get(subject.name_of(case, i), [])):
             size = np.abs(np.where(np.isfinite(arrays[i]), arrays[i], 0))
             arrays[i] = np.asarray(arrays[i] + 0.25j * noise * size, dtype)
     twin = case.with_arrays(arrays)

@@ -157,5 +157,4 @@ class _Reader:
 def _blocks(callee: Operator, moved: set[str]) -> bool:
     """Whether its kernel is opaque and has no formula, as a backward kernel's usually has not."""
     opaque = bool(callee.kernels) and all(kernel.portable is False for kernel in callee.kernels)
-    covered = {name for formula in callee.formulas or () if formula.code for name in formula.inputs}
-    return opaque and not moved <= covered
+    return opaque and not moved <= callee.inputs_with_formula

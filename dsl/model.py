@@ -362,6 +362,10 @@ class Operator:
         return (*self.inputs, *self.fields)
 
     @property
+    def inputs_with_formula(self) -> set[str]:
+        return {name for each in self.formulas or () if each.code for name in each.inputs}
+
+    @property
     def added_keywords(self) -> tuple[str, ...]:
         """The keywords that `axis` and `random` give the function, after its fields."""
         return ("axis",) * (self.axis is not None) + ("rng",) * self.random

@@ -88,6 +88,7 @@ _OPEN_SIZE = Cell(Way.NO, "size depends on data")
 _NOT_DIFFERENTIABLE = Cell(Way.MOOT, "not differentiable")
 _GATHERS = Cell(Way.HOST, notes=("Where its gradient indexes with an array.",), exact=False)
 _STATIC = "If the result's size does not depend on the data."
+_IF_PORTABLE = "Native if the imported kernel takes ``xp``."
 _X64 = "Its 64-bit dtypes need ``jax_enable_x64``."
 _IN_C = "The compiled kernel runs on the CPU, so data on another device goes through the host."
 
@@ -255,7 +256,7 @@ def _values(op: Operator, framework: str) -> Cell:
     else:
         found = Cell(Way.LOOP) if framework == "dask" and not _batched(op) else _HOST
     if kernel.portable is None:
-        return replace(found, notes=("Native if the imported kernel takes ``xp``.",), exact=False)
+        return replace(found, notes=(_IF_PORTABLE,), exact=False)
     return found
 
 
@@ -368,8 +369,7 @@ def _of_kernel(op: Operator, framework: str, values: Cell) -> Cell:
     if own or kernel.portable:
         return values.inexact().provided("If each step of the kernel is differentiable.")
     if kernel.portable is None:
-        note = "Native if the imported kernel takes ``xp``."
-        return replace(_NO_FORMULA, notes=(note,), exact=False)
+        return replace(_NO_FORMULA, notes=(_IF_PORTABLE,), exact=False)
     return _NO_FORMULA
 
 

@@ -49,13 +49,14 @@ def _compare_abilities(old: Operator, new: Operator, before: Reach, after: Reach
     yield from _compare_natives(old, new)
     complex_too = old.complex_grad and new.complex_grad
     floating = set(expanded(["real floating", *["complex floating"] * complex_too]))
+    old_uses, new_uses = before.derivative_uses(old), after.derivative_uses(new)
     for name in sorted(_with_gradient(old) & _with_gradient(new)):
         if (name in old.surrogate) != (name in new.surrogate):
             what = "a surrogate" if name in new.surrogate else "the derivative"
             yield True, f"the gradient for {name!r} is now {what}"
         values = before.dtypes(old, name) & after.dtypes(new, name) & floating
-        was = values & before.accepted(before.derivative_uses(old), name)
-        now = values & after.accepted(after.derivative_uses(new), name)
+        was = values & before.accepted(old_uses, name)
+        now = values & after.accepted(new_uses, name)
         yield from compare_dtypes(f"the gradient for {name!r}", was, now)
     if old.tolerance != new.tolerance:
         yield False, f"tolerance changed from {old.tolerance} to {new.tolerance}"
@@ -77,9 +78,7 @@ def _abilities(op: Operator, other: Operator) -> list[str]:
 
 
 def _with_gradient(op: Operator) -> set[str]:
-    if _is_derived(op):
-        return {each.name for each in op.inputs}
-    return {name for each in op.formulas or () if each.code for name in each.inputs}
+    return {each.name for each in op.inputs} if _is_derived(op) else op.inputs_with_formula
 
 
 def _is_derived(op: Operator) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..calls import bound_arguments, called_operator, dotted
-from ..dtype_names import NAMES, expanded
+from ..dtype_names import NAMES, accepted
 from ..model import Code, Operator, OutDType, Registry
 
 _Names = frozenset[str]
@@ -54,8 +54,7 @@ class Reach:
         """The dtypes of this input that neither `op` nor an operator in its body refuses."""
         key = op.name, input
         if key not in self._dtypes:
-            accepts = next((x.accepts for x in op.dtypes if input in x.inputs), ["any"])
-            self._dtypes[key] = frozenset(expanded(accepts))  # what a recursive call sees
+            self._dtypes[key] = frozenset(accepted(op, input))  # what a recursive call sees
             self._dtypes[key] &= self.accepted(self.body_uses(op), input)
         return self._dtypes[key]
 

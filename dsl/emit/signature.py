@@ -45,7 +45,9 @@ def parameters(
     if op.dialect and op.dialect.has_out_dtype and all(each.name != "dtype" for each in found):
         found.append(Parameter("dtype", "keyword", f"{spell('DTypeLike')} | None", "None"))
     if "out" in op.variants and not inplace:
-        found.append(Parameter("out", "keyword", f"{_plain_result(op, spell)} | None", "None"))
+        found.append(
+            Parameter("out", "keyword", f"{plain_result(op, spell('Array'), spell)} | None", "None")
+        )
     if option_names(op):
         name = spell("options")
         while any(each.name == name for each in found):
@@ -105,7 +107,7 @@ def return_annotation(op: Operator, spell: Spell = str) -> str:
     # Without `returns`, a body or a kernel given later decides what comes back.
     if not op.outputs and (op.raw or op.dialect) and not (op.bound or op.shape):
         return spell("Any")
-    return _plain_result(op, spell)
+    return plain_result(op, spell("Array"), spell)
 
 
 def annotation(type: Type, spell: Spell = str, *, dtype: str = "DTypeLike") -> str:
@@ -160,8 +162,8 @@ def _struct_keywords(op: Operator, registry: Registry, spell: Spell) -> Iterator
                 yield Parameter(field.name, "keyword", type, keyword.default)
 
 
-def _plain_result(op: Operator, spell: Spell) -> str:
-    array = spell("Array")
+def plain_result(op: Operator, array: str, spell: Spell) -> str:
+    """The results' type as a plain tuple, or alone, where each has the type `array`."""
     if any(output.variadic for output in op.outputs):
         return f"{spell('tuple')}[{array}, ...]"
     if len(op.outputs) > 1:

@@ -16,7 +16,7 @@ from functools import partial
 from ..calls import bound_arguments, called_operator
 from ..model import Operator, Registry
 from . import dialect
-from .signature import Parameter, parameters, result_class
+from .signature import Parameter, parameters, plain_result, result_class
 from .source import Spell
 
 _ARRAY_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "T", "mT")
@@ -50,7 +50,7 @@ class Types:
                 generic = "Operands" if each.kind == "variadic" else "Operand"
                 type = f"{spell(generic)}[{spell(kind)}]"
             elif each.name == "out" and "out" in op.variants:
-                type = _results(op, spell(kind), spell)
+                type = plain_result(op, spell(kind), spell)
                 if type == spell(kind):  # as for NumPy's ufuncs, a lone one may be in a tuple
                     type += f" | {spell('tuple')}[{type}]"
             elif each.annotation.startswith("Array") and position < len(op.inputs):
@@ -67,7 +67,7 @@ class Types:
             numpy_only = not (op.inputs or op.raw or op.dialect or op.random)
             array = spell("NDArray" if numpy_only else "Any")
         name = result_class(op)
-        return f"{spell(name)}[{array}]" if name else _results(op, array, spell)
+        return f"{spell(name)}[{array}]" if name else plain_result(op, array, spell)
 
     def arrays(self, op: Operator) -> frozenset[str]:
         """The inputs that must be arrays."""
@@ -88,14 +88,6 @@ class Types:
                 body = _Body(op, self)
                 self._raw[id(op)] = body.arrays, bool(body.arrays) and body.gives_arrays()
         return self._raw[id(op)]
-
-
-def _results(op: Operator, array: str, spell: Spell) -> str:
-    if any(output.variadic for output in op.outputs):
-        return f"{spell('tuple')}[{array}, ...]"
-    if len(op.outputs) > 1:
-        return f"{spell('tuple')}[{', '.join([array] * len(op.outputs))}]"
-    return array
 
 
 def _gives_tuple(op: Operator) -> bool:
