@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dsl import model
 from ..runtime.core.dtypes import is_accepted, kind
-from ..runtime.errors import DTypeError, NoKernelError, ShapeError
+from ..runtime.errors import DTypeError, NegativeSizeError, NoKernelError
 from . import keywords, watch
 from .case import Case, Tier
 from .derivatives import seeded_like
@@ -301,7 +301,7 @@ class _Surveyor:
     def is_wrongly_negative(self, case: Case, error: Exception) -> bool:
         """Whether the shape rule gave a negative size for an empty input that the kernel takes."""
         subject = self.subject
-        negative = isinstance(error, ShapeError) and "the result would have shape" in str(error)
+        negative = isinstance(error, NegativeSizeError)
         if not negative or all(array.size for array in case.arrays) or subject.native:
             return False
         try:

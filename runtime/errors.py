@@ -73,6 +73,10 @@ class UnknownSizeError(_Refusal, ShapeError):
     """Code asks for a size that is not known until a graph runs."""
 
 
+class NegativeSizeError(_Refusal, ShapeError):
+    """The shape rule gives a result a size below zero."""
+
+
 class UnacceptedDTypeError(_Refusal, DTypeError):
     """An operand's dtype is not among those that the operator declares."""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DTypeError, OpError, ShapeError, UnacceptedDTypeError, blame
+from ..errors import DTypeError, NegativeSizeError, OpError, ShapeError, UnacceptedDTypeError, blame
 from . import dtypes
 from .dtypes import DType
 from .kernels import Loader
@@ -83,7 +83,7 @@ def result_shapes(
     for shape in results:
         if any(size is not None and size < 0 for size in shape):
             given = ", ".join([*map(str, shapes), *(f"{k}={v!r}" for k, v in fields.items())])
-            raise ShapeError(op.name, f"the result would have shape {shape}, given {given}")
+            raise NegativeSizeError(op.name, f"the result would have shape {shape}, given {given}")
     return results
 
 
